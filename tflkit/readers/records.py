@@ -1,0 +1,76 @@
+"""What a reader hands to the legalizer: a TensorFlow program as plain records, free of protobuf."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from tflkit.ir.data import Data
+from tflkit.ir.dtypes import DType
+
+DeclaredShape: TypeAlias = tuple[int | None, ...] | None
+"""A shape as a model declares it: None for an unknown size, or in place of the tuple for an unknown rank."""
+
+
+class Port(NamedTuple):
+    """One result of a record, or (as result 0) a parameter of the enclosing function."""
+
+    node: str
+    result: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.result}" if self.result else self.node
+
+
+class Record(NamedTuple):
+    """One TensorFlow node.
+
+    Attributes are plain values: str, int, float, bool, a dtype, a `DeclaredShape`, tensor `Data`, a function's
+    name, or a tuple of those. One that equals its default may be absent.
+    """
+
+    name: str
+    op: str
+    inputs: Sequence[Port]
+    after: Sequence[str]  # control inputs
+    attrs: Mapping[str, Any]
+    touches_state: bool = False  # the op takes a resource handle or a reference
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A library function, or the top-level graph (which has records alone)."""
+
+    name: str
+    records: Mapping[str, Record]
+    parameters: Sequence[str] = ()
+    results: Sequence[Port] = ()
+    effects: Sequence[str] = ()  # records that must run although no result needs them
+
+
+class Endpoint(NamedTuple):
+    """An input or output of a signature."""
+
+    port: Port
+    dtype: DType | None = None
+    shape: DeclaredShape = None
+
+
+class Signature(NamedTuple):
+    """An entry point. Both mappings are in declared order."""
+
+    inputs: Mapping[str, Endpoint]
+    outputs: Mapping[str, Endpoint]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A whole source model. Its mappings decode an entry when it is first asked for."""
+
+    graph: Function
+    functions: Mapping[str, Function]
+    signatures: Mapping[str, Signature] = field(default_factory=dict)  # a bare graph has none
+    variables: Mapping[str, Data] = field(default_factory=dict)  # saved values, by the name of the variable's record
+    initializers: Sequence[str] = ()  # records that run once after loading, to fill tables
+    assets: Mapping[Port, Path] = field(default_factory=dict)  # tensors that hold the path of a file in the model
+    producer: int = 0  # the GraphDef version of the TensorFlow that wrote it
