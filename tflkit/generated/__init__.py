@@ -1,0 +1,1 @@
+"""Modules that the scripts in schema/ write. Never edit them."""
