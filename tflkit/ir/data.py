@@ -14,7 +14,7 @@ class Deferred(NamedTuple):
     load: Callable[[], Array]
 
 
-Data: TypeAlias = "Array | Deferred"
+Data: TypeAlias = Array | Deferred
 
 
 def load(data: Data) -> Array:

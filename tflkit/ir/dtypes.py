@@ -4,8 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-DType: TypeAlias = "np.dtype[Any]"
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
