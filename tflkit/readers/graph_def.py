@@ -1,0 +1,141 @@
+"""A GraphDef and its function library, as records that are decoded on demand."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import Any
+
+from tflkit.errors import SourceError
+from tflkit.readers.lazy import LazyMapping
+from tflkit.readers.op_facts import OpFacts, facts_from, tabulated_facts
+from tflkit.readers.protos import Message, damaged, parse
+from tflkit.readers.records import Function, Port, Program, Record
+from tflkit.readers.tensors import decode_dtype, decode_shape, decode_tensor
+
+_TABLE_INITIALIZER = "init_all_tables"  # the name that `tf.tables_initializer` gives its op
+
+
+def read_graph_def(graph_def: Message, op_defs: Iterable[Message] = ()) -> Program:
+    """`op_defs` are the definitions that the model carries of its own ops."""
+    library = _Library(graph_def.library, op_defs)
+    nodes = _Nodes(graph_def.node, library)
+    return Program(
+        graph=Function("", nodes.records),
+        functions=library.functions,
+        initializers=[_TABLE_INITIALIZER] if _TABLE_INITIALIZER in nodes.records else [],
+        producer=graph_def.versions.producer,
+    )
+
+
+def graph_port(tensor: str, nodes: Container[str]) -> Port:
+    """The port that `node` or `node:index` names."""
+    node, colon, index = tensor.partition(":")
+    if node not in nodes or (colon and not _is_index(index)):
+        raise damaged(f"it refers to {tensor!r}, which is not in its graph")
+    return Port(node, int(index) if colon else 0)
+
+
+def _is_index(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+class _Library:
+    """What a node's `op` can name: an op of TensorFlow's, one that the model declares, or a function."""
+
+    def __init__(self, library: Message, op_defs: Iterable[Message]) -> None:
+        encoded = {parse("FunctionHead", function).signature.name: function for function in library.function}
+        self._definitions: Mapping[str, Message] = LazyMapping(encoded, lambda data: parse("FunctionDef", data))
+        self._op_defs = {op_def.name: op_def for op_def in op_defs}
+        self._facts: dict[str, OpFacts] = {}
+        self.functions = LazyMapping({name: name for name in encoded}, self._function)
+
+    def facts(self, op: str) -> OpFacts:
+        if op not in self._facts:
+            if op in self._definitions:
+                self._facts[op] = facts_from(self._definitions[op].signature)
+            elif op in self._op_defs:
+                self._facts[op] = facts_from(self._op_defs[op])
+            else:
+                self._facts[op] = tabulated_facts(op)
+        return self._facts[op]
+
+    def _function(self, name: str) -> Function:
+        definition = self._definitions[name]
+        parameters = [parameter.name for parameter in definition.signature.input_arg]
+        nodes = _Nodes(definition.node_def, self, parameters)
+        results = [nodes.port(definition.ret.get(result.name, "")) for result in definition.signature.output_arg]
+        effects = sorted(nodes.port(node).node for node in definition.control_ret.values())
+        return Function(name, nodes.records, parameters, results, effects)
+
+
+class _Nodes:
+    """The nodes of the top-level graph or of one function."""
+
+    def __init__(self, nodes: Message, library: _Library, parameters: Iterable[str] = ()) -> None:
+        self._library = library
+        self._nodes = {node.name: node for node in nodes}
+        self._names = {*self._nodes, *parameters}
+        if len(self._names) != len(nodes) + len(list(parameters)):
+            raise damaged("two of its nodes have the same name")
+        self.records = LazyMapping(self._nodes, self._record)
+
+    def port(self, tensor: str) -> Port:
+        """The port that `node`, `node:index` or (in a function) `node:output:index` names."""
+        if tensor in self._names:
+            return Port(tensor)
+        match tensor.split(":"):
+            case [name, output, index] if name in self._nodes and _is_index(index):
+                node = self._nodes[name]
+                return Port(name, self._library.facts(node.op).first_result(output, node) + int(index))
+        return graph_port(tensor, self._names)
+
+    def _record(self, node: Message) -> Record:
+        inputs, after = [], []
+        for tensor in node.input:
+            if tensor.startswith("^"):
+                after.append(self.port(tensor[1:]).node)
+            else:
+                inputs.append(self.port(tensor))
+        op = node.op
+        if op in self._library.functions:  # the older way to call a function
+            return Record(node.name, "StatefulPartitionedCall", inputs, after, {"f": op})
+        return Record(node.name, op, inputs, after, _Attributes(node.attr), self._library.facts(op).touches_state)
+
+
+class _Attributes(Mapping[str, Any]):
+    __slots__ = ("_encoded",)
+
+    def __init__(self, encoded: Message) -> None:
+        self._encoded = encoded
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._encoded:  # a protobuf map would add it
+            raise KeyError(name)
+        attribute = self._encoded[name]
+        kind = attribute.WhichOneof("value")
+        if kind in _DECODERS:
+            return _DECODERS[kind](getattr(attribute, kind))
+        if kind == "placeholder":
+            raise SourceError(f"The model has a function that is generic in {name!r}. Export it with `tf.function`.")
+        for field, values in attribute.list.ListFields():
+            return tuple(map(_DECODERS[field.name], values))
+        return ()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._encoded
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._encoded))  # a protobuf map's own order differs from run to run
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "s": lambda text: text.decode("utf-8", "surrogateescape"),
+    "i": int,
+    "f": float,
+    "b": bool,
+    "type": decode_dtype,
+    "shape": decode_shape,
+    "tensor": decode_tensor,
+    "func": lambda function: function.name,
+}
