@@ -82,8 +82,7 @@ class SavedVariables(Mapping[str, Data]):
             pending += [(scope, earlier) for earlier in record.after]
             if record.op in _ASSIGNMENTS and len(record.inputs) == 2:
                 yield scope, record
-            elif record.op in _CALLS and record.attrs.get("f") in self._program.functions:
-                function = self._program.functions[record.attrs["f"]]
+            elif record.op in _CALLS and (function := self._program.functions.get(str(record.attrs.get("f")))):
                 callee = _Scope(function, dict(zip(function.parameters, record.inputs, strict=False)), scope)
                 pending += [(callee, result.node) for result in function.results]
                 pending += [(callee, effect) for effect in function.effects]
