@@ -1,0 +1,30 @@
+"""Convert TensorFlow models to `.tflite` files, without TensorFlow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tflkit.errors import ConversionError as ConversionError
+from tflkit.errors import OutputError as OutputError
+from tflkit.errors import SourceError as SourceError
+from tflkit.errors import TflkitError as TflkitError
+from tflkit.errors import UsageError as UsageError
+
+if TYPE_CHECKING:
+    from tflkit.conversion import convert as convert
+    from tflkit.model import Model as Model
+
+# Each name is imported when it is first used, so that a command loads only what it needs.
+_HOMES = {
+    "Model": "model",
+    "convert": "conversion",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tflkit' has no attribute {name!r}")
+    return getattr(import_module(f"tflkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

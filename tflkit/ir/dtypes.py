@@ -37,7 +37,8 @@ def dtype_named(name: str) -> DType:
         return np.dtype(name)
     import ml_dtypes  # few models need it, and it takes a while to load
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 def dtype_name(dtype: DType) -> str:

@@ -1,0 +1,3 @@
+from tflkit_cli import main
+
+main()

@@ -1,0 +1,6 @@
+"""Text for the terminal."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a model cannot steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

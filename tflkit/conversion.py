@@ -1,0 +1,72 @@
+"""The pipeline from a source model to a `.tflite` one."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tflkit import passes
+from tflkit.errors import UsageError
+from tflkit.files import PathLike
+from tflkit.ir import Module
+from tflkit.legalize.request import Request
+from tflkit.model import Model
+from tflkit.readers.records import DeclaredShape
+
+
+def convert(
+    source: PathLike,
+    signatures: Iterable[str] | str | None = None,
+    inputs: Mapping[str, Sequence[int | None] | None] | Iterable[str] | None = None,
+    outputs: Iterable[str] | str | None = None,
+    constants: Mapping[str, Any] | None = None,
+    *,
+    optimize: bool = True,
+    strip: bool = False,
+    dump_passes: PathLike | None = None,
+) -> Model:
+    """Convert a model, or raise a `TflkitError` that says why not.
+
+    source: a SavedModel or a GraphDef.
+    signatures: the keys to convert. The default is "serving_default", or all if there is no such key.
+    inputs: names with their shapes. None keeps a declared shape; a size of None or -1 stays resizable.
+    outputs: the names of the outputs to keep. For a graph, these and `inputs` may name any tensor.
+    constants: inputs or tensors to pin to a value.
+    optimize: whether to run the passes that only make the model smaller or faster.
+    strip: whether to leave out the names of inner tensors.
+    dump_passes: a folder that gets the graphs as text after each pass.
+    """
+    request = Request(_names(signatures), _shapes(inputs), _names(outputs), dict(constants or {}))
+    module = _read(source, request)
+    pipeline = passes.Pipeline(module, dump_passes)
+    if optimize:
+        pipeline.run(passes.OPTIMIZATIONS)
+    pipeline.run(passes.FITTING)
+    return Model(module, strip=strip)
+
+
+def _read(source: PathLike, request: Request) -> Module:
+    from tflkit.legalize.program import legalize_program
+    from tflkit.readers import read_program
+
+    return legalize_program(read_program(Path(source).expanduser()), request)
+
+
+def _names(names: Iterable[str] | str | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def _shapes(inputs: Mapping[str, Sequence[int | None] | None] | Iterable[str] | None) -> dict[str, DeclaredShape]:
+    if not isinstance(inputs, Mapping):
+        return dict.fromkeys(_names(inputs))
+    return {name: None if shape is None else _shape(name, shape) for name, shape in inputs.items()}
+
+
+def _shape(name: str, shape: Sequence[int | None]) -> DeclaredShape:
+    try:
+        sizes = tuple(None if size is None or size == -1 else operator.index(size) for size in shape)
+        if all(size is None or 0 <= size < 1 << 31 for size in sizes):
+            return sizes
+    except TypeError:
+        pass
+    raise UsageError(f"The shape {shape!r} of {name!r} should list whole numbers, with None or -1 for an unknown size.")

@@ -1,0 +1,117 @@
+"""Evaluating ops while the graph is built: on constants, and on short vectors of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tflkit.errors import ConversionError
+from tflkit.ir.data import Deferred
+from tflkit.ir.dtypes import INT32, INT64, Array
+from tflkit.ir.types import Type
+from tflkit.ir.values import ABSENT, Const, Value
+
+if TYPE_CHECKING:
+    from tflkit.ir.op import Op
+
+_LARGEST_COMPUTED_AT_ONCE = 16 << 10
+_LARGEST_GROWTH = 256 << 20  # a few bytes of Fill must not cost gigabytes here
+_MOST_DEFERRED_STEPS = 32
+_LONGEST_SIZES = 64
+
+
+class Recipe(NamedTuple):
+    op: Op
+    inputs: Sequence[Value]
+    options: Mapping[str, Any]
+
+
+class Folded(Const):
+    """A large constant that is computed when it is read. Its recipe lets a pass undo a fold that grew too much."""
+
+    __slots__ = ("recipe", "result", "source_bytes", "steps")
+
+    def __init__(self, recipe: Recipe, result: int, type: Type, name: str) -> None:
+        shape = tuple(size for size in type.shape if isinstance(size, int))
+        super().__init__(Deferred(type.dtype, shape, partial(_evaluate, recipe, result, type)), name)
+        self.recipe = recipe
+        self.result = result
+        self.source_bytes: int = sum(map(source_bytes, recipe.inputs))
+        self.steps: int = 1 + sum(value.steps for value in recipe.inputs if isinstance(value, Folded))
+
+    @property
+    def key(self) -> Hashable:
+        op, inputs, options = self.recipe
+        return op, tuple(value.key for value in inputs), tuple(options.items()), self.result
+
+
+def source_bytes(value: Value) -> int:
+    """The size of the stored constants that `value` comes from."""
+    return value.source_bytes if isinstance(value, Folded) else value.nbytes
+
+
+def fold_constants(recipe: Recipe, types: Sequence[Type]) -> list[Value] | None:
+    """The results as constants, if all the inputs are."""
+    op, inputs, options = recipe
+    if not op.kernel or not all(isinstance(value, Const) or value is ABSENT for value in inputs):
+        return None
+    if options.keys() - op.parameters or any(value.quantization for value in inputs):
+        return None  # the kernel knows nothing of fused activations or scales
+    if not all(Value(type).is_static and not type.quantization for type in types):
+        return None
+    name = max(inputs, key=lambda value: value.nbytes).name
+    results: list[Value] = []
+    for index, type in enumerate(types):
+        folded = Folded(recipe, index, type, name)
+        if folded.nbytes > folded.source_bytes + _LARGEST_GROWTH:
+            return None
+        deferred = folded.nbytes > _LARGEST_COMPUTED_AT_ONCE and folded.steps <= _MOST_DEFERRED_STEPS
+        results.append(folded if deferred else Const(folded.array, name))
+    return results
+
+
+def fold_sizes(recipe: Recipe, types: Sequence[Type]) -> list[Array] | None:
+    """What is known of each element of short integer results: an int, a `Dim`, or None."""
+    op, inputs, options = recipe
+    if not op.kernel or not (op.on_sizes or op.moves_data) or options.keys() - op.parameters:
+        return None
+    if not all(map(_is_short, [*types, *(value.type for value in inputs)])):
+        return None
+    data = range(len(inputs))[op.data]
+    if not all(isinstance(value, Const) for index, value in enumerate(inputs) if index not in data):
+        return None
+    arrays = [_partial_contents(value) if index in data else value.array for index, value in enumerate(inputs)]
+    try:
+        results = op.kernel(*arrays, **options)
+    except (TypeError, ZeroDivisionError, IndexError):
+        return None  # arithmetic on an element of which nothing is known, or an error that is the runtime's to raise
+    results = results if isinstance(results, list) else [results]
+    return [
+        np.asarray(result, object).reshape(Value(type).static_shape)
+        for result, type in zip(results, types, strict=True)
+    ]
+
+
+def _is_short(type: Type) -> bool:
+    if type.dtype not in (INT32, INT64) or type.quantization:
+        return False
+    value = Value(type)
+    return value.is_static and value.nbytes <= _LONGEST_SIZES * type.dtype.itemsize
+
+
+def _partial_contents(value: Value) -> Array:
+    return np.array(value.entries(), object).reshape(value.static_shape)
+
+
+def _evaluate(recipe: Recipe, result: int, type: Type) -> Array:
+    op, inputs, options = recipe
+    assert op.kernel
+    try:
+        with np.errstate(all="ignore"):
+            results = op.kernel(*(None if value is ABSENT else value.array for value in inputs), **options)
+            return np.asarray(results[result] if isinstance(results, list) else results, type.dtype)
+    except (IndexError, ValueError) as error:
+        raise ConversionError(f"{op.name} fails on its constant inputs: {error}") from error

@@ -1,0 +1,41 @@
+"""The type of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tflkit.ir.dims import Shape, Size
+from tflkit.ir.dtypes import DType, dtype_name
+
+
+class Quantization(NamedTuple):
+    """real = scale * (stored - zero_point), with one pair in all, or one for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @property
+    def per_axis(self) -> bool:
+        return len(self.scales) > 1
+
+
+class Type(NamedTuple):
+    """The rank is always known; a size may not be."""
+
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+
+    def with_shape(self, shape: Iterable[Size]) -> Type:
+        return Type(self.dtype, tuple(shape), self.quantization)
+
+    def __str__(self) -> str:
+        text = f"{dtype_name(self.dtype)}{list(self.shape)}"
+        match self.quantization:
+            case Quantization([scale], [zero_point]):
+                return f"{text} (scale {scale:g}, zero {zero_point})"
+            case Quantization(axis=axis):
+                return f"{text} (scaled along axis {axis})"
+        return text

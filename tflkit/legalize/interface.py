@@ -1,0 +1,78 @@
+"""The edges of a converted graph, where tensors have the types that the source declares."""
+
+from typing import Any
+
+import numpy as np
+
+from tflkit.errors import UsageError
+from tflkit.ir import Builder, Const, DType, Graph, Type, Value, dims, note
+from tflkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, dtype_name, is_float
+from tflkit.legalize.failures import Failure, Problem
+from tflkit.legalize.operands import Lowered, carried
+from tflkit.legalize.walker import Context, Scope
+from tflkit.readers.records import DeclaredShape, Endpoint, Port, Record
+
+# Attributes that give a node's result type, most specific first.
+_TYPE_ATTRIBUTES = ("Tout", "DstT", "dtype", "out_type", "output_type", "Treal", "Tparams", "element_dtype", "T")
+_ALWAYS_FLOAT32 = {"ResizeArea", "ResizeBicubic", "ResizeBilinear", "CropAndResize", "Mfcc", "AudioSpectrogram"}
+
+
+def add_input(graph: Graph, name: str, dtype: DType, shape: DeclaredShape) -> Lowered:
+    value = graph.add_input(Type(dtype, tuple(dims.unknown() if size is None else size for size in shape or ())), name)
+    if shape is None:
+        return Failure(Problem("The input", name, f"its rank is unknown; give its shape, as in --input {name}=1,8"))
+    if dtype == FLOAT64:
+        note(f"The input {name!r} is float64, but the kernels compute in float32.")
+    return carried(value)
+
+
+def completed(context: Context, endpoint: Endpoint) -> tuple[DType, DeclaredShape]:
+    """The type and shape at which the graph is cut. An inner tensor declares none, so the part above is lowered."""
+    if endpoint.dtype is not None:
+        return endpoint.dtype, endpoint.shape
+    record = context.program.graph.records[endpoint.port.node]
+    scope = Scope(Context(context.program), context.program.graph)
+    with Builder(scratch := Graph("scratch")):
+        for name, other in context.program.graph.records.items():
+            if other.op == "Placeholder" and "dtype" in other.attrs:
+                scope.fed[Port(name)] = add_input(scratch, name, other.attrs["dtype"], other.attrs.get("shape"))
+        above = scope.value(endpoint.port)
+    dtype = source_dtype(record, endpoint.port.result)
+    if not isinstance(above, Value):
+        recorded = record.attrs.get("_output_shapes", ())[endpoint.port.result :]
+        shape = endpoint.shape if endpoint.shape is not None or not recorded else recorded[0]
+        return FLOAT32 if dtype is None else dtype, shape
+    shape = tuple(size if isinstance(size, int) else None for size in above.shape)
+    keeps_source_type = above.is_float and dtype is not None and is_float(dtype)
+    return dtype if keeps_source_type else above.dtype, shape if endpoint.shape is None else endpoint.shape  # type: ignore[return-value]
+
+
+def source_dtype(record: Record, result: int) -> DType | None:
+    """The type that the attributes suggest for a result. It is sure only of how wide a float is."""
+    if record.op in _ALWAYS_FLOAT32 or (record.op.startswith("FusedBatchNorm") and result > 0):
+        return FLOAT32
+    declared = next((record.attrs[name] for name in _TYPE_ATTRIBUTES if name in record.attrs), None)
+    if isinstance(declared, tuple):
+        declared = declared[result] if result < len(declared) else None
+    return declared if isinstance(declared, np.dtype) else None
+
+
+def pinned_value(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> Lowered:
+    """A constant of the user's, which must survive the change to the tensor's type and shape."""
+    try:
+        given = np.asarray(value)
+        if dtype == STRING:
+            array = (
+                np.char.encode(given.astype(str)).astype(STRING) if given.dtype.kind != "S" else given.astype(STRING)
+            )
+        else:
+            array = given.astype(dtype)
+            if given.dtype.kind not in "biufc" or not (is_float(dtype) or np.array_equal(array, given)):
+                raise ValueError(value)
+        if shape is not None and None not in shape:
+            array = np.broadcast_to(array, shape)  # type: ignore[arg-type]
+    except (ValueError, TypeError, OverflowError):
+        kind = "true or false" if dtype == BOOL else dtype_name(dtype)
+        fitting = f" of shape {list(shape)}" if shape else ""
+        raise UsageError(f"The value {value!r} does not fit {name!r}, which is {kind}{fitting}.") from None
+    return carried(Const(array, name))

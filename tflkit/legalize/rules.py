@@ -1,0 +1,63 @@
+"""The table of rules that lower TensorFlow ops."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+
+from tflkit.ir import Value
+from tflkit.ir.op import keyword_names
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Most models need the common families alone, and importing the others would be a good part of their conversion time.
+_COMMON_FAMILIES = ("arrays", "calls", "math", "nn", "variables")
+_OTHER_FAMILIES: tuple[str, ...] = ()
+
+
+class Rule(NamedTuple):
+    lower: Callable[..., Any]
+    attributes: tuple[str, ...]
+    writes: bool
+    lazy: bool
+
+
+RULES: dict[str, dict[type, Rule]] = {}
+
+
+def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False) -> Callable[[Function], Function]:
+    """Register a rule for TensorFlow ops.
+
+    The rule takes the op's inputs by position and returns its result, or a sequence of them. Its keyword-only
+    parameters name the attributes that it reads, with TensorFlow's defaults; one called `site` gets the `Site`.
+
+    of: the rule applies when some input is this kind of `Abstract`; with `object`, whatever the inputs are.
+    writes: the op may change state, so a failure counts even if nothing reads its results.
+    lazy: the rule runs even if some inputs are `Failure`s, since it may not need them.
+    """
+
+    def register(lower: Function) -> Function:
+        for op in ops:
+            RULES.setdefault(op, {})[of] = Rule(lower, keyword_names(lower), writes, lazy)
+        return lower
+
+    return register
+
+
+def rules_for(op: str) -> dict[type, Rule]:
+    """The op's rules, by the kind of operand that they are for."""
+    load_families(_COMMON_FAMILIES)
+    if op not in RULES:
+        load_families(_OTHER_FAMILIES)
+    return RULES.get(op, {})
+
+
+def all_rules() -> dict[str, dict[type, Rule]]:
+    load_families(_COMMON_FAMILIES + _OTHER_FAMILIES)
+    return RULES
+
+
+@cache
+def load_families(families: Iterable[str]) -> None:
+    for family in families:
+        import_module(f"tflkit.legalize.tf.{family}")

@@ -1,0 +1,42 @@
+"""Constants, calls, and ops that only pass their input on."""
+
+from collections.abc import Sequence
+
+from tflkit.errors import ConversionError
+from tflkit.ir import Const, builder
+from tflkit.ir.data import Data
+from tflkit.legalize.operands import Lowered, carried
+from tflkit.legalize.rules import lowers
+from tflkit.legalize.walker import Site
+
+
+@lowers("Const", "HostConst")
+def constant(*, value: Data) -> Lowered:
+    return carried(Const(value, builder.current().source_name))
+
+
+@lowers("Placeholder", "PlaceholderV2")
+def placeholder() -> Lowered:
+    raise ConversionError("nothing feeds it; name it with --input, or pin it with --const")
+
+
+@lowers("PartitionedCall", "StatefulPartitionedCall", of=object, lazy=True)
+def call(*arguments: Lowered, f: str, site: Site) -> Sequence[Lowered]:
+    return site.call(f, arguments)
+
+
+@lowers("Identity", "IdentityN", "RefIdentity", "PlaceholderWithDefault", of=object, lazy=True)
+@lowers("StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst", of=object)
+@lowers("CheckNumerics", "CheckNumericsV2", "DebugIdentityV2", "XlaSharding", of=object)
+def identity(*operands: Lowered) -> Sequence[Lowered]:
+    return operands
+
+
+@lowers("Print", of=object, lazy=True)
+def first_input(operand: Lowered, *printed: Lowered) -> Lowered:
+    return operand
+
+
+@lowers("NoOp", "Assert", "PrintV2", of=object, lazy=True)
+def nothing(*operands: Lowered) -> None:
+    """No builtin can fail or print on purpose, so checks of a model's input are left to its caller."""

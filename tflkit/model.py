@@ -1,0 +1,60 @@
+"""A converted model, as users hold it."""
+
+import io
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tflkit.files import PathLike, replacing
+from tflkit.flatbuffer.tables import runtime_needed
+from tflkit.flatbuffer.writer import write_module
+from tflkit.ir import Module, Type
+from tflkit.ir.printer import module_text
+
+
+class Interface(NamedTuple):
+    """The inputs and outputs of one signature, in order."""
+
+    inputs: Mapping[str, Type]
+    outputs: Mapping[str, Type]
+
+
+class Model:
+    """A TFLite model. Large weights stay in the source's files until it is saved."""
+
+    def __init__(self, module: Module, *, strip: bool = False) -> None:
+        self.module = module
+        self._strip = strip
+
+    def save(self, path: PathLike) -> None:
+        """Write the file. If that fails, whatever was at `path` is left as it was."""
+        with replacing(path) as file:
+            write_module(self.module, file, strip=self._strip)
+
+    def __bytes__(self) -> bytes:
+        file = io.BytesIO()
+        write_module(self.module, file, strip=self._strip)
+        return file.getvalue()
+
+    def __str__(self) -> str:
+        """The graphs as text."""
+        return module_text(self.module)
+
+    @property
+    def signatures(self) -> dict[str, Interface]:
+        return {
+            key: Interface(
+                {name: graph.inputs[at].type for name, at in inputs.items()},
+                {name: graph.outputs[at].type for name, at in outputs.items()},
+            )
+            for key, graph, inputs, outputs in self.module.signatures
+        }
+
+    @property
+    def runtime(self) -> str:
+        """The oldest release of TensorFlow Lite that has all of the model's ops."""
+        return runtime_needed(self.module)
+
+    @property
+    def notes(self) -> list[str]:
+        """Choices that were made on the user's behalf."""
+        return list(dict.fromkeys(note for graph in self.module.graphs() for note in graph.notes))
