@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tflkit.errors import ConversionError as ConversionError
 from tflkit.errors import OutputError as OutputError
+from tflkit.errors import RunError as RunError
 from tflkit.errors import SourceError as SourceError
 from tflkit.errors import TflkitError as TflkitError
 from tflkit.errors import UsageError as UsageError

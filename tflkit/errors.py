@@ -19,6 +19,10 @@ class ConversionError(TflkitError):
     """The model is sound, but builtins cannot compute what it computes."""
 
 
+class RunError(TflkitError):
+    """The runtime could not load or run a model."""
+
+
 class OutputError(TflkitError):
     """A result could not be written."""
 
