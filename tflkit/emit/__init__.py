@@ -6,7 +6,9 @@ gives tensors their operators and NumPy-style indexing.
 """
 
 from tflkit.emit.arithmetic import *
+from tflkit.emit.control import *
 from tflkit.emit.functions import *
+from tflkit.emit.grids import *
 from tflkit.emit.indexing import *
 from tflkit.emit.products import *
 from tflkit.emit.reductions import *

@@ -9,13 +9,14 @@ from tflkit.ir import Graph, Module
 from tflkit.ir.printer import module_text
 from tflkit.passes.composites import expand_composites
 from tflkit.passes.outputs import separate_outputs
+from tflkit.passes.regions import separate_region_results
 
 Pass: TypeAlias = Callable[[Graph], None]
 
 OPTIMIZATIONS: tuple[Pass, ...] = ()
 """These only make a model smaller or faster."""
 
-FITTING: tuple[Pass, ...] = (expand_composites, separate_outputs)
+FITTING: tuple[Pass, ...] = (expand_composites, separate_region_results, separate_outputs)
 """These turn any well-typed graph into one that the runtime loads."""
 
 

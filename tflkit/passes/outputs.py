@@ -14,11 +14,11 @@ def separate_outputs(graph: Graph) -> None:
             builder.source_name = name
             if isinstance(value, Const):
                 value = Const(value.data, name, value.quantization)
-            outputs.append(value if names.setdefault(value, name) == name else _copy(value))
+            outputs.append(value if names.setdefault(value, name) == name else copy(value))
     graph.set_outputs(outputs)
 
 
-def _copy(x: Value) -> Value:
+def copy(x: Value) -> Value:
     if sum(isinstance(size, Dim) for size in x.shape) > 1 or 0 in x.shape:
         return ops.RESHAPE(x, ops.SHAPE(x) if not x.is_static else emit.shape_of(x))
     return ops.RESHAPE(x, [size if isinstance(size, int) else -1 for size in x.shape])
