@@ -12,7 +12,7 @@ from tflkit.ir import Const, Dim, Operand, Size, Value, as_value
 from tflkit.ir.dtypes import INT32, INT64
 from tflkit.ir.values import NOTATION
 
-__all__ = ["gather", "slice_axis", "subscript", "window"]
+__all__ = ["elements", "gather", "slice_axis", "subscript", "window"]
 
 _INT32 = np.iinfo(np.int32)
 
@@ -55,6 +55,13 @@ def gather(x: Value, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Va
         return subscript(x, (*[slice(None)] * x.axis(axis), indices.item()))
     indices = indices if indices.dtype in (INT32, INT64) else int32(indices)
     return ops.GATHER(x, indices, axis=x.axis(axis), batch_dims=batch_dims + indices.rank * (batch_dims < 0))
+
+
+def elements(parameter: Value) -> list[Any]:
+    """Each element of a short integer tensor: a size where that is known, or else a scalar tensor."""
+    entries = parameter.entries()
+    flat = reshape(parameter, [-1]) if None in entries else parameter
+    return [flat[position] if entry is None else entry for position, entry in enumerate(entries)]
 
 
 def _plain(item: Any) -> Any:

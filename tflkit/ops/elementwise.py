@@ -19,7 +19,6 @@ from tflkit.ir.dtypes import (
     INT64,
     STRING,
     UINT8,
-    UINT16,
     UINT32,
     dtype_name,
 )
@@ -124,7 +123,7 @@ FLOOR_DIV = _binary(
 )
 FLOOR_MOD = _binary("FLOOR_MOD", np.mod, "1.13", on_sizes=True, versions={2: ("2.13", (INT8, INT16))})
 POW = _binary("POW", np.power, "1.10", dtypes=(FLOAT32, INT32))
-ATAN2 = _binary("ATAN2", np.arctan2, "2.10", dtypes=(FLOAT32, FLOAT64))  # the kernel does not broadcast
+ATAN2 = _binary("ATAN2", np.arctan2, "2.10", dtypes=(FLOAT32, FLOAT64), max_rank=0)  # the kernel does not broadcast
 SQUARED_DIFFERENCE = _binary(
     "SQUARED_DIFFERENCE", lambda x, y: np.square(x - y), "1.13.1", dtypes=(FLOAT32, INT32),
     commutative=True, scaling=FREE_SCALE, versions={2: ("2.5", INT8)},
@@ -156,7 +155,7 @@ LOGICAL_AND = _binary("LOGICAL_AND", np.logical_and, "1.11", dtypes=(BOOL,), com
 LOGICAL_OR = _binary("LOGICAL_OR", np.logical_or, "1.11", dtypes=(BOOL,), commutative=True)
 LOGICAL_NOT = _unary("LOGICAL_NOT", np.logical_not, "1.11", dtypes=(BOOL,))
 
-_BITS = (INT8, UINT8, INT16, UINT16, INT32, UINT32)
+_BITS = (INT8, UINT8, INT16, INT32, UINT32)
 BITWISE_XOR = _binary("BITWISE_XOR", np.bitwise_xor, "2.13", dtypes=_BITS, commutative=True)
 RIGHT_SHIFT = _binary("RIGHT_SHIFT", np.right_shift, "2.13", dtypes=_BITS)
 
@@ -255,7 +254,7 @@ def DEQUANTIZE(x: Value) -> Type:
 
 
 @builtin(
-    since="1.14", data=slice(1, 3), max_rank=5, scaling=SHARED_SCALE,
+    since="1.14", dtypes=SELECT_V2.dtypes, data=slice(1, 3), scaling=SHARED_SCALE,
     versions={2: ("1.14", INT8), 3: ("2.12", rank_above(4)), 4: ("2.12", UINT32)},
 )
 def SELECT(condition: Value, x: Value, y: Value) -> Type:

@@ -6,7 +6,22 @@ import numpy as np
 
 from tflkit.errors import ConversionError
 from tflkit.ir import Array, Const, DType, Size, Type, Value, dims
-from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32
+from tflkit.ir.dtypes import (
+    BOOL,
+    COMPLEX64,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    STRING,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+)
 from tflkit.ir.op import AxisRoles
 from tflkit.ir.values import normalized_axis
 from tflkit.ops.registry import (
@@ -50,6 +65,12 @@ def _padded(x: Value, paddings: Value) -> Type:
     return x.type.with_shape(size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape))
 
 
+def _bitcast(x: Array, *, dtype: DType) -> Array:
+    last = [] if x.dtype.itemsize == dtype.itemsize else [x.dtype.itemsize // dtype.itemsize]
+    shape = x.shape[:-1] if x.dtype.itemsize < dtype.itemsize else (*x.shape, *last)
+    return np.ascontiguousarray(x).reshape(-1).view(dtype).reshape(shape)
+
+
 def _split_unevenly(x: Array, sizes: Array, axis: Array, *, num_splits: int) -> list[Array]:
     sizes = np.where(sizes < 0, x.shape[axis.item()] - sizes.sum() - 1, sizes)
     return np.split(x, np.cumsum(sizes)[:-1], axis.item())
@@ -88,6 +109,16 @@ def EXPAND_DIMS(x: Value, axis: Value) -> Type:
 def SQUEEZE(x: Value, *, squeeze_dims: tuple[int, ...] = ()) -> Type:
     axes = {x.axis(axis) for axis in squeeze_dims} or {axis for axis, size in enumerate(x.static_shape) if size == 1}
     return x.type.with_shape(size for axis, size in enumerate(x.shape) if axis not in axes)
+
+
+@builtin(kernel=_bitcast, since="2.13")
+def BITCAST(x: Value, *, dtype: DType) -> Type:
+    """A narrower type adds a last axis, and a wider one takes it away. The file has `dtype` as the result's type."""
+    if x.dtype.itemsize < dtype.itemsize:
+        dims.unify([x.shape[-1], dtype.itemsize // x.dtype.itemsize])
+        return Type(dtype, x.shape[:-1])
+    parts = x.dtype.itemsize // dtype.itemsize
+    return Type(dtype, (*x.shape, parts) if parts > 1 else x.shape)
 
 
 @builtin(
@@ -174,6 +205,7 @@ def TILE(x: Value, multiples: Value) -> Type:
 
 @builtin(
     kernel=lambda x, shape: np.broadcast_to(x, tuple(shape)), max_rank=8, **_MOVES,
+    dtypes=(*_COMMON, BOOL, UINT16, UINT32, UINT64, FLOAT16, FLOAT64, COMPLEX64),
     versions={2: ("2.5", lambda node: True), 3: ("2.5", (INT8, INT16))},  # no runtime has a version 1
 )
 def BROADCAST_TO(x: Value, shape: Value) -> Type:
@@ -252,7 +284,7 @@ def DEPTH_TO_SPACE(x: Value, *, block_size: int) -> Type:
 _BATCH_VERSIONS = {2: ("1.14", INT8), 3: ("2.3", lambda node: node.output.rank != 4), 4: ("2.12", INT16)}
 
 
-@builtin(since="1.6", versions=_BATCH_VERSIONS, **_BLOCKS)
+@builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def SPACE_TO_BATCH_ND(x: Value, block: Value, paddings: Value) -> Type:
     """For ranks 3 and 4, with a block size for each axis but the first and the last."""
     blocks, amounts = sizes_in(block), sizes_in(paddings)
@@ -260,7 +292,7 @@ def SPACE_TO_BATCH_ND(x: Value, block: Value, paddings: Value) -> Type:
     return x.type.with_shape((x.shape[0] * dims.product(blocks), *spatial, *x.shape[len(blocks) + 1 :]))
 
 
-@builtin(since="1.6", versions=_BATCH_VERSIONS, **_BLOCKS)
+@builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def BATCH_TO_SPACE_ND(x: Value, block: Value, crops: Value) -> Type:
     blocks, amounts = sizes_in(block), sizes_in(crops)
     spatial = [x.shape[i + 1] * size - amounts[2 * i] - amounts[2 * i + 1] for i, size in enumerate(blocks)]

@@ -103,7 +103,7 @@ def slice_index(
 ) -> tuple[Any, ...]:
     """The index, as NumPy would spell it, that StridedSlice and its kin describe."""
     index: list[Any] = []
-    for position, bounds in enumerate(zip(*map(_elements, (begin, end, strides)), strict=True)):
+    for position, bounds in enumerate(zip(*map(emit.elements, (begin, end, strides)), strict=True)):
         start, stop, step = bounds
         bit = 1 << position
         if ellipsis & bit:
@@ -115,10 +115,6 @@ def slice_index(
         else:
             index.append(slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
     return tuple(index)
-
-
-def _elements(vector: Value) -> list[Any]:
-    return [vector[position] if entry is None else entry for position, entry in enumerate(vector.entries())]
 
 
 @lowers("StridedSlice")
