@@ -10,7 +10,6 @@ from tflkit.ir import Const, builder
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32, UINT64
 
 INTEGERS = (INT8, UINT8, INT16, INT32, UINT32, INT64)
-FLOAT_ONLY = (FLOAT32,)
 WITH_KERNEL = [op for op in SAMPLES if op.kernel]
 
 
@@ -35,8 +34,8 @@ def extremes(dtype, count, seed):
 @pytest.mark.parametrize("op", SAMPLES, ids=str)
 def test_kernels_take_what_their_traits_declare(op):
     for dtype in op.dtypes or (FLOAT32, INT64, BOOL, STRING):
-        if dtype == np.uint16:
-            continue  # the Python binding of runtime 2.14 cannot feed it
+        if dtype == np.uint16 or (op, dtype) == (ops.FILL, STRING):
+            continue  # the Python bindings cannot feed these
         rank = 1 if (op, dtype) == (ops.GATHER, STRING) else op.max_rank or 6
         x, y = operands(op, dtype, rank)
         inputs = (x, x) if op.max_rank == 0 else (x, y)

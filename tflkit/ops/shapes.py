@@ -82,7 +82,9 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
 
 def _range_length(start: Array, limit: Array, delta: Array) -> int:
     require(delta != 0, "the step of a range is zero")
-    return max(int(np.ceil((limit - start) / delta) if start.dtype.kind == "f" else -((start - limit) // delta)), 0)
+    if start.dtype.kind == "f":
+        return max(int(np.ceil((limit - start) / delta)), 0)
+    return len(range(start.item(), limit.item(), delta.item()))
 
 
 # fmt: off

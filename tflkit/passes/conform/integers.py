@@ -88,6 +88,11 @@ def _unpack(node: Node) -> Sequence[Value]:
     return [emit.squeeze(part, axis) for part in parts]
 
 
+def _matrix_product(node: Node) -> Value:
+    x, y = node.inputs
+    return emit.matmul(x, y, node.options["adj_x"], node.options["adj_y"])
+
+
 def _on_inputs(form: Callable[..., Value]) -> Callable[[Node], Value]:
     return lambda node: form(*node.inputs)
 
@@ -97,7 +102,7 @@ FORMS: dict[Op, Callable[[Node], Replacement]] = {
     ops.ADD_N: lambda node: reduce(operator.add, node.inputs),
     ops.ARG_MAX: _position_of(ops.REDUCE_MAX),
     ops.ARG_MIN: _position_of(ops.REDUCE_MIN),
-    ops.BATCH_MATMUL: lambda node: emit.matmul(*node.inputs[:2], node.options["adj_x"], node.options["adj_y"]),
+    ops.BATCH_MATMUL: _matrix_product,
     ops.BITWISE_XOR: _on_inputs(_exclusive_or),
     ops.DIV: _on_inputs(lambda x, y: _quotient(x, y, floor=False)),
     ops.FLOOR_DIV: _on_inputs(lambda x, y: _quotient(x, y, floor=True)),

@@ -1,7 +1,7 @@
 """Merging axes until a kernel takes the rank. Old runtimes abort the process on one that is too high."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any, TypeAlias
 
 from tflkit import emit, ops
@@ -51,9 +51,9 @@ def _broadcasting(node: Node, limit: int, core_rank: int = 0) -> Value:
     operands = []
     for value, shape in zip(node.inputs, outer, strict=True):
         core = value.shape[value.rank - core_rank :]
-        is_scalar = not core and value.size == 1 and limit > 0
-        operand = emit.reshape(value, [] if is_scalar else [*_merged(shape, groups), *core])
-        if len(groups) + core_rank > limit and not is_scalar:
+        sizes = list(dropwhile(lambda size: size == 1, _merged(shape, groups)))
+        operand = emit.reshape(value, [*sizes, *core])
+        if len(groups) + core_rank > limit and (sizes or limit == 0):
             operand = emit.broadcast_to(operand, [*_merged(whole, groups), *core])
             operand = emit.reshape(operand, [dims.product(whole), *core])
         operands.append(operand)
@@ -116,9 +116,8 @@ def _strided_slice(node: Node, limit: int) -> Value:
             rows[axis] = (start, None)
             dropped.append(axis)
         else:
-            rows[axis] = (
-                slice(None if open_start else start, None if open_stop else stop, None if step == 1 else step),
-            )
+            span = slice(None if open_start else start, None if open_stop else stop, None if step == 1 else step)
+            rows[axis] = (span,)
     return emit.squeeze(_axis_by_axis(x, rows, (slice(None),), limit, lambda x, rows: x[sum(rows, ())]), *dropped)
 
 
