@@ -61,6 +61,15 @@ class Builder:
     def __exit__(self, *exception: object) -> None:
         _current.reset(self._token)
 
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Build here for a while, even from inside a graph that this one encloses."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
     def move_to(self, anchor: Node) -> None:
         """Build a stand-in for `anchor` from now on: new nodes take its name and its place in the order."""
         self._anchor, self.source_name = anchor, anchor.name
@@ -86,7 +95,7 @@ class Builder:
     ) -> Sequence[Value]:
         """Apply `op`. `types` takes the place of its type rule; `like` is a node whose quantization carries over."""
         inputs = _as_values(op, operands)
-        options = {**op.defaults, **options}
+        options = {name: option for name, option in {**op.defaults, **options}.items() if option is not None}
         if types is None:
             types = _infer(op, inputs, options)
         if like:

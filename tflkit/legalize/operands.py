@@ -1,11 +1,15 @@
 """What flows along the edges of a source graph while it is lowered."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from tflkit import emit
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, DType, Value
 from tflkit.ir.dtypes import FLOAT32, FLOAT64, dtype_name
+from tflkit.legalize.rules import all_rules
+from tflkit.readers.records import Port
 
 
 class Abstract:
@@ -21,6 +25,35 @@ class Abstract:
     def as_output(self, dtype: DType | None) -> Value:
         return self.as_tensor()
 
+    def parts(self) -> Sequence[Value]:
+        """The tensors that carry it through a branch or a loop."""
+        return ()
+
+    def with_parts(self, parts: Sequence[Value]) -> "Abstract":
+        return self
+
+    def widened(self, other: "Abstract") -> "Abstract":
+        """This in a form whose parts could also hold `other`, which is of its class. Itself if it has that form."""
+        if other is not self:
+            raise ConversionError(f"it chooses a {self.description} while the model runs")
+        return self
+
+    def initialize(self) -> None:
+        """For a resource, build what has to run once before any signature does."""
+
+
+class Asset(Abstract):
+    """The path of a file that belongs to the model. No other file is ever opened on a model's behalf."""
+
+    description = "file name"
+
+    def __init__(self, paths: Mapping[Port, Path], port: Port) -> None:
+        self._paths, self._port = paths, port
+
+    @property
+    def path(self) -> Path:
+        return self._paths[self._port]
+
 
 Lowered: TypeAlias = Value | Abstract
 
@@ -29,9 +62,13 @@ def carried(value: Value) -> Lowered:
     """A source tensor as rules expect it: every float is float32, which is all that the kernels compute in.
 
     A float64 constant waits until it meets a computed tensor, so that constant expressions keep their precision.
+    A complex tensor becomes a pair of real ones.
     """
     if value.dtype.kind == "c":
-        raise ConversionError("complex numbers are not supported")
+        from tflkit.legalize.complex_values import Complex
+
+        all_rules()  # ops that have rules for real tensors need their complex ones now
+        return Complex.of_tensor(value)
     if value.is_float and not (value.dtype == FLOAT64 and isinstance(value, Const)):
         return narrowed(value)
     return value

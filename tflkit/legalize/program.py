@@ -1,5 +1,8 @@
 """Lowering a TensorFlow program to a module with one graph for each signature."""
 
+from collections.abc import Sequence
+
+from tflkit import ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Builder, Graph, Module, Signature, Value
 from tflkit.legalize import interface
@@ -12,12 +15,32 @@ from tflkit.readers.records import Endpoint, Program
 
 
 def legalize_program(program: Program, request: Request) -> Module:
+    entries = choose_entries(program, request)
     context = Context(program)
-    failures: list[Failure] = []
-    signatures = [_lower_entry(context, entry, failures) for entry in choose_entries(program, request)]
+    while True:  # every variable is taken for a constant until a write to it turns up
+        failures: list[Failure] = []
+        signatures = [_lower_entry(context, entry, failures) for entry in entries]
+        if context.stateful.issuperset(context.writes):
+            break
+        context = Context(program, stateful=context.stateful.union(context.writes))
     if failures or context.lost_effects:
         raise report([*failures, *context.lost_effects])
-    return Module([signature.graph for signature in signatures], signatures)
+    graphs = [signature.graph for signature in signatures]
+    _initialize_resources(context, graphs)
+    return Module(graphs, signatures)
+
+
+def _initialize_resources(context: Context, entry_points: Sequence[Graph]) -> None:
+    """The runtime runs an initializer once, however many signatures call it."""
+    with Builder(initializer := Graph("initializer")) as builder:
+        for name, resource in context.resources.items():
+            builder.source_name = name
+            resource.initialize()
+    for graph in entry_points if initializer.nodes else ():
+        with Builder(graph) as builder:
+            builder.source_name = initializer.name
+            ops.CALL_ONCE.results(init_subgraph_index=initializer)
+            builder.created[-1].position = -1
 
 
 def _lower_entry(context: Context, entry: Entry, failures: list[Failure]) -> Signature:

@@ -12,7 +12,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Most models need the common families alone, and importing the others would be a good part of their conversion time.
 _COMMON_FAMILIES = ("arrays", "calls", "math", "nn", "variables")
-_OTHER_FAMILIES: tuple[str, ...] = ()
+_OTHER_FAMILIES: tuple[str, ...] = (
+    "control",
+    "lists",
+    "tables",
+    "updates",
+    "audio",
+    "colours",
+    "complex_numbers",
+    "detection",
+    "fourier",
+    "fractional_pools",
+    "images",
+    "patches",
+    "quantization",
+)
 
 
 class Rule(NamedTuple):

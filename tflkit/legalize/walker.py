@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 from tflkit.errors import ConversionError, SourceError
-from tflkit.ir import Const, Value, builder
+from tflkit.ir import Builder, Const, Graph, Value, builder
 from tflkit.ir.dtypes import FLOAT64
 from tflkit.legalize.failures import NO_RULE, Blocked, Failure, Problem, failures_among
-from tflkit.legalize.operands import Abstract, Lowered, narrowed
+from tflkit.legalize.operands import Abstract, Asset, Lowered, narrowed
 from tflkit.legalize.rules import Rule, rules_for
 from tflkit.readers.records import Function, Port, Program, Record
 
@@ -19,6 +20,11 @@ MOST_RECORDS = 5_000_000  # counted after inlining
 
 # What a rule raises when a damaged file gives it inputs or attributes that TensorFlow would have refused.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+_UNSTRUCTURED = {"Exit", "Merge", "RefExit", "RefMerge"}
+
+Callee: TypeAlias = str | Function
+"""A function of the library by name, or a region of a TensorFlow 1 graph."""
 
 
 @dataclass
@@ -29,6 +35,24 @@ class Context:
     resources: dict[str, Abstract] = field(default_factory=dict)  # variables and tables, by name
     lost_effects: list[Failure] = field(default_factory=list)  # writes to state that could not be lowered
     records_left: int = MOST_RECORDS
+    stateful: frozenset[str] = frozenset()  # the variables that the file keeps as such; the others are constants
+    writes: list[str] = field(default_factory=list)  # the variable of each write that was lowered
+    loading: bool = False  # a write only sets the value that a resource starts with
+
+    @cached_property
+    def loaded(self) -> Context:
+        """The resources as the model's initializers leave them."""
+        context = Context(self.program, loading=True)
+        context.preload(self.program.initializers)
+        return context
+
+    def preload(self, names: Sequence[str]) -> None:
+        """Lower top-level records for their effects on resources alone."""
+        scope = Scope(self, self.program.graph)
+        scope.fed.update((port, Asset(self.program.assets, port)) for port in self.program.assets)
+        with Builder(Graph("loading")):
+            for name in names:
+                scope.run(name)
 
 
 class Site(NamedTuple):
@@ -41,16 +65,22 @@ class Site(NamedTuple):
     def context(self) -> Context:
         return self.scope.context
 
-    def call(self, name: str, arguments: Sequence[Lowered]) -> list[Lowered]:
-        """Inline a library function into the graph being built. Results may be `Failure`s."""
-        functions = self.context.program.functions
-        if name not in functions:
-            raise SourceError(f"The model calls a function {name!r} that it does not hold. Export it again.")
+    def function(self, callee: Callee) -> Function:
+        if isinstance(callee, Function):
+            return callee
+        if callee not in self.context.program.functions:
+            raise SourceError(f"The model calls a function {callee!r} that it does not hold. Export it again.")
+        return self.context.program.functions[callee]
+
+    def call(self, called: Callee, arguments: Sequence[Lowered]) -> list[Lowered]:
+        """Inline a function into the graph being built. Results may be `Failure`s."""
+        function = self.function(called)
         if self.scope.depth == DEEPEST_CALL:
-            raise SourceError(f"Calls nest more than {DEEPEST_CALL} deep at {name!r}. Recursion cannot be converted.")
-        function = functions[name]
-        layer = self.record.name.rpartition("/")[0]  # the last part only says that it is a call
+            raise SourceError(f"Calls nest more than {DEEPEST_CALL} deep at {function.name!r}, as in recursion.")
+        # The last part of the name only says that it is a call, and a region's records have their full names.
+        layer = self.record.name.rpartition("/")[0] if isinstance(called, str) else ""
         callee = Scope(self.context, function, self.scope.prefix + (f"{layer}/" if layer else ""), self.scope.depth + 1)
+        callee.is_structured = isinstance(called, Function)
         callee.results.update((name, [value]) for name, value in zip(function.parameters, arguments, strict=True))
         results = [callee.value(port) for port in function.results]
         for effect in function.effects:
@@ -83,6 +113,7 @@ class Scope:
         self.depth = depth
         self.fed: dict[Port, Lowered] = {}  # where the user cut the graph
         self.results: dict[str, Sequence[Lowered] | Failure] = {}
+        self.is_structured = False
 
     def value(self, port: Port) -> Lowered:
         if port in self.fed:
@@ -118,6 +149,10 @@ class Scope:
 
     def _record(self, name: str) -> Record:
         try:
+            if self.function.records[name].op in _UNSTRUCTURED and not self.is_structured:
+                from tflkit.legalize.frames import structured  # it decodes every record, which few models need
+
+                self.function, self.is_structured = structured(self.function), True
             return self.function.records[name]
         except KeyError:
             raise SourceError(f"The graph refers to a node {name!r} that it does not hold. Export it again.") from None
@@ -129,6 +164,7 @@ class Scope:
         name = builder.current().source_name = self.prefix + record.name
         inputs = [self.value(port) for port in record.inputs]
         causes, problem, rule = failures_among(inputs), None, None
+        earlier_writes = len(self.context.writes)
         try:
             rule, operands = _choose(record.op, inputs)
             if rule and (rule.lazy or not causes):
@@ -142,7 +178,8 @@ class Scope:
         except _MALFORMED as error:
             problem = Problem(record.op, name, f"its inputs or attributes do not fit it ({error})", error)
         failure = Failure(problem, causes)
-        if rule.writes if rule else any(isinstance(operand, Abstract) and operand.mutable for operand in inputs):
+        writes = rule.writes if rule else any(isinstance(operand, Abstract) and operand.mutable for operand in inputs)
+        if writes or len(self.context.writes) > earlier_writes:
             self.context.lost_effects.append(failure)
         return failure
 

@@ -26,10 +26,19 @@ def call(*arguments: Lowered, f: str, site: Site) -> Sequence[Lowered]:
 
 
 @lowers("Identity", "IdentityN", "RefIdentity", "PlaceholderWithDefault", of=object, lazy=True)
+@lowers("Enter", "RefEnter", "NextIteration", "RefNextIteration", "LoopCond", of=object, lazy=True)
 @lowers("StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst", of=object)
 @lowers("CheckNumerics", "CheckNumericsV2", "DebugIdentityV2", "XlaSharding", of=object)
 def identity(*operands: Lowered) -> Sequence[Lowered]:
     return operands
+
+
+@lowers("XlaCallModule", of=object)
+def stablehlo_module(*arguments: Lowered) -> None:
+    raise ConversionError(
+        "it holds a StableHLO program, as a JAX export does, and tflkit reads only TensorFlow ops; "
+        "export the model with those, or convert its Keras file"
+    )
 
 
 @lowers("Print", of=object, lazy=True)
@@ -37,6 +46,6 @@ def first_input(operand: Lowered, *printed: Lowered) -> Lowered:
     return operand
 
 
-@lowers("NoOp", "Assert", "PrintV2", of=object, lazy=True)
+@lowers("NoOp", "Assert", "PrintV2", "ControlTrigger", of=object, lazy=True)
 def nothing(*operands: Lowered) -> None:
     """No builtin can fail or print on purpose, so checks of a model's input are left to its caller."""
