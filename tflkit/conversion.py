@@ -8,6 +8,7 @@ from typing import Any
 from tflkit import passes
 from tflkit.errors import UsageError
 from tflkit.files import PathLike
+from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
 from tflkit.legalize.request import Request
 from tflkit.model import Model
@@ -22,6 +23,8 @@ def convert(
     constants: Mapping[str, Any] | None = None,
     *,
     optimize: bool = True,
+    channels_last: Iterable[str] | str | None = None,
+    reduce_type_precision: bool = False,
     strip: bool = False,
     dump_passes: PathLike | None = None,
 ) -> Model:
@@ -33,19 +36,29 @@ def convert(
     outputs: the names of the outputs to keep. For a graph, these and `inputs` may name any tensor.
     constants: inputs or tensors to pin to a value.
     optimize: whether to run the passes that only make the model smaller or faster.
+    channels_last: inputs and outputs whose axis 1 moves to the end, as from NCHW to NHWC.
+    reduce_type_precision: whether to narrow constants, still without loss, even if that needs a newer runtime.
     strip: whether to leave out the names of inner tensors.
     dump_passes: a folder that gets the graphs as text after each pass.
     """
     request = Request(_names(signatures), _shapes(inputs), _names(outputs), dict(constants or {}))
     module = _read(source, request)
     pipeline = passes.Pipeline(module, dump_passes)
+    if channels_last:
+        pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
     if optimize:
         pipeline.run(passes.OPTIMIZATIONS)
+    if optimize or reduce_type_precision:
+        pipeline.run([passes.WholeModule(passes.narrow_constants, {"thorough": reduce_type_precision})])
     pipeline.run(passes.FITTING)
     return Model(module, strip=strip)
 
 
 def _read(source: PathLike, request: Request) -> Module:
+    if is_tflite(Path(source).expanduser()):
+        from tflkit.loading import read_tflite
+
+        return read_tflite(Path(source).expanduser(), request)
     from tflkit.legalize.program import legalize_program
     from tflkit.readers import read_program
 

@@ -18,12 +18,21 @@ from tflkit_cli.terminal import printable
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="An output, or a tensor to end the graph at.")
 @click.option("--const", "constants", multiple=True, metavar="NAME=VALUE", help="Pin a tensor, as in keep_prob=1.0.")
 @click.option("--optimize/--no-optimize", default=True, help="Whether to make the graph smaller and faster.")
+@click.option("--channels-last", multiple=True, metavar="NAME", help="Turn an NCHW input or output into an NHWC one.")
+@click.option("--reduce-type-precision", is_flag=True, help="Also pack constants as int4 where every value fits.")
+@click.option("--verify", is_flag=True, help="Compare the result with the source, run by TensorFlow.")
 @click.option("--strip", is_flag=True, help="Leave out the names of inner tensors.")
 @click.option("--dump-passes", type=click.Path(), metavar="DIR", help="Write the graph as text after each pass.")
-def command(source: Path, out: Path | None, inputs: list[str], constants: list[str], **options: Any) -> None:
+def command(
+    source: Path, out: Path | None, inputs: list[str], constants: list[str], verify: bool, **options: Any
+) -> None:
     """Convert a model to a .tflite file."""
     model = tflkit.convert(source, inputs=named_shapes(inputs), constants=named_values(constants), **options)
     out = (out or _default_output(source)).expanduser()
+    if verify:
+        from tflkit_cli.verify import verify_conversion
+
+        verify_conversion(model, source, named_values(constants), options)
     model.save(out)
     click.echo(printable(summary(model, out)))
 

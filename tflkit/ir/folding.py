@@ -36,7 +36,7 @@ class Folded(Const):
 
     def __init__(self, recipe: Recipe, result: int, type: Type, name: str) -> None:
         shape = tuple(size for size in type.shape if isinstance(size, int))
-        super().__init__(Deferred(type.dtype, shape, partial(_evaluate, recipe, result, type)), name)
+        super().__init__(Deferred(type.dtype, shape, partial(_evaluate, recipe, result, type)), name, type.quantization)
         self.recipe = recipe
         self.result = result
         self.source_bytes: int = sum(map(source_bytes, recipe.inputs))
@@ -55,13 +55,16 @@ def source_bytes(value: Value) -> int:
 
 def fold_constants(recipe: Recipe, types: Sequence[Type]) -> list[Value] | None:
     """The results as constants, if all the inputs are."""
-    op, inputs, options = recipe
+    op, inputs, _ = recipe
     if not op.kernel or not all(isinstance(value, Const) or value is ABSENT for value in inputs):
         return None
-    if options.keys() - op.parameters or any(value.quantization for value in inputs):
-        return None  # the kernel knows nothing of fused activations or scales
-    if not all(Value(type).is_static and not type.quantization for type in types):
+    if not _kernel_knows_options(recipe) or not all(Value(type).is_static for type in types):
         return None
+    scalings = {type.quantization for type in (*(value.type for value in inputs[op.data]), *types)}
+    if any(value.quantization for value in inputs) or scalings != {None}:
+        scaling = scalings.pop()
+        if scalings or not op.moves_data or not scaling or scaling.per_axis:
+            return None  # the kernel knows nothing of scales
     name = max(inputs, key=lambda value: value.nbytes).name
     results: list[Value] = []
     for index, type in enumerate(types):
@@ -69,14 +72,14 @@ def fold_constants(recipe: Recipe, types: Sequence[Type]) -> list[Value] | None:
         if folded.nbytes > folded.source_bytes + _LARGEST_GROWTH:
             return None
         deferred = folded.nbytes > _LARGEST_COMPUTED_AT_ONCE and folded.steps <= _MOST_DEFERRED_STEPS
-        results.append(folded if deferred else Const(folded.array, name))
+        results.append(folded if deferred else Const(folded.array, name, type.quantization))
     return results
 
 
 def fold_sizes(recipe: Recipe, types: Sequence[Type]) -> list[Array] | None:
     """What is known of each element of short integer results: an int, a `Dim`, or None."""
     op, inputs, options = recipe
-    if not op.kernel or not (op.on_sizes or op.moves_data) or options.keys() - op.parameters:
+    if not op.kernel or not (op.on_sizes or op.moves_data) or not _kernel_knows_options(recipe):
         return None
     if not all(map(_is_short, [*types, *(value.type for value in inputs)])):
         return None
@@ -93,6 +96,11 @@ def fold_sizes(recipe: Recipe, types: Sequence[Type]) -> list[Array] | None:
         np.asarray(result, object).reshape(Value(type).static_shape)
         for result, type in zip(results, types, strict=True)
     ]
+
+
+def _kernel_knows_options(recipe: Recipe) -> bool:
+    """It knows nothing of a fused activation, for one."""
+    return recipe.options.keys() <= recipe.op.parameters
 
 
 def _is_short(type: Type) -> bool:

@@ -25,11 +25,17 @@ class Node:
 
     def __init__(self, op: Op, inputs: Sequence[Value], options: Mapping[str, Any], name: str, position: int) -> None:
         self.op = op
-        self.inputs = tuple(inputs)
+        self.inputs: tuple[Value, ...] = ()
         self.options = options
         self.name = name  # of the user's layer or node that it came from
         self.position = position  # orders what data flow leaves open, such as reads and writes of a variable
         self.outputs: tuple[Value, ...] = ()
+        self.set_inputs(inputs)
+
+    def set_inputs(self, inputs: Sequence[Value]) -> None:
+        for value in self.inputs:
+            value.users.pop(self, None)
+        self.inputs = tuple(inputs)
         for value in inputs:
             if value.graph:
                 value.users[self] = value.users.get(self, 0) + 1
@@ -94,8 +100,7 @@ class Graph:
         return self.returns.inputs
 
     def set_outputs(self, values: Sequence[Value]) -> None:
-        self._detach(self.returns)
-        self.returns = Node(RETURN, values, {}, self.name, 0)
+        self.returns.set_inputs(values)
 
     def add_input(self, type: Type, name: str = "") -> Value:
         self.inputs.append(Value(type, name, self))
@@ -117,7 +122,8 @@ class Graph:
             node = pending.pop()
             if node in self.nodes and not any(value.users for value in node.outputs) and not node.writes:
                 del self.nodes[node]
-                self._detach(node)
+                for value in node.inputs:
+                    value.users.pop(node, None)
                 relieved.extend(node.inputs)
                 pending.extend(value.node for value in node.inputs if value.node)
         return relieved
@@ -133,11 +139,6 @@ class Graph:
             else:
                 order[pending.pop()] = None
         return list(order)
-
-    @staticmethod
-    def _detach(node: Node) -> None:
-        for value in node.inputs:
-            value.users.pop(node, None)
 
 
 class Signature(NamedTuple):
@@ -164,6 +165,7 @@ class Module:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = "tflkit"
     trailer: bytes = b""  # the zip of associated files that follows the model
+    stored: Any = None  # the records of a `.tflite` source, for what is only to be written again
 
     def graphs(self) -> Iterator[Graph]:
         """Every graph once, callers first. A graph's callees are looked up after the caller has dealt with it."""

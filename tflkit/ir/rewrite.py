@@ -28,9 +28,12 @@ def rewrites(*roots: Op, quantized: bool = False) -> Callable[[Callable[[Node], 
     return lambda apply: Rule(apply, roots, quantized)
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule], *, merge_and_fold: bool = True) -> None:
-    """Apply `rules` in the order given. Dead nodes go at once; equal nodes merge, and constant ones fold."""
-    _Driver(graph, rules, merge_and_fold).run()
+def rewrite(graph: Graph, rules: Iterable[Rule], *, merge_and_fold: bool = True) -> bool:
+    """Apply `rules` in the order given, and tell whether any fitted.
+
+    Dead nodes go at once. With `merge_and_fold`, equal nodes merge and constant ones fold.
+    """
+    return _Driver(graph, rules, merge_and_fold).run()
 
 
 class _Driver:
@@ -42,18 +45,23 @@ class _Driver:
         for rule in rules:
             for root in rule.roots:
                 self.rules[root].append(rule)
-        self.worklist = deque(graph.schedule())
+        has_work = merge_and_fold or any(node.op in self.rules for node in graph.nodes)
+        self.worklist = deque(
+            node for node in (graph.schedule() if has_work else ()) if merge_and_fold or node.op in self.rules
+        )
         self.queued = set(self.worklist)
         self.expressions: dict[Hashable, Node] = {}
-        self.edits_left = _MOST_EDITS_PER_NODE * (len(self.worklist) + 10)
+        self.edits = 0
+        self.most_edits = _MOST_EDITS_PER_NODE * (len(graph.nodes) + 10)
 
-    def run(self) -> None:
+    def run(self) -> bool:
         with self.builder:
             while self.worklist:
                 node = self.worklist.popleft()
                 self.queued.discard(node)
                 if node in self.graph.nodes and node.op.infer:
                     self._visit(node)
+        return self.edits > 0
 
     def _visit(self, node: Node) -> None:
         if self.merge_and_fold and not node.op.stateful:
@@ -84,10 +92,11 @@ class _Driver:
         except UnavailableSize:
             results = []
         if not results:
-            self.graph.remove_dead(self.builder.created)
+            if self.builder.created:
+                self.graph.remove_dead(self.builder.created)
             return False
-        self.edits_left -= 1
-        assert self.edits_left > 0, f"rewriting does not end: {rule.apply.__name__} still fires on {node}"
+        self.edits += 1
+        assert self.edits < self.most_edits, f"rewriting does not end: {rule.apply.__name__} still fires on {node}"
         for old, new in zip(node.outputs, results, strict=True):
             assert _fits(old, new), f"{rule.apply.__name__} turned {old} into {new}"
         self._replace(node, results, self.builder.created)

@@ -25,7 +25,7 @@ Operand: TypeAlias = "Value | Array | np.generic | float | Dim | Sequence[Any]"
 NOTATION: dict[str, Callable[..., Value]] = {}
 """What `+`, `[]` and the like build. `tflkit.emit` fills it in, since the IR knows no particular op."""
 
-_LARGEST_COMPARED_BY_CONTENT = 4096
+_LARGEST_COMPARED_BY_CONTENT = 16 << 10
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
@@ -37,7 +37,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Value, Opera
 class Value:
     """A graph's input or a node's result. As a pattern, `Value(op, inputs)` looks at the node that made it."""
 
-    __slots__ = ("graph", "known", "name", "node", "type", "users")
+    __slots__ = ("graph", "known", "name", "node", "stored", "type", "users")
     __match_args__ = ("op", "inputs")
     __array_ufunc__ = None  # so that `array * value` comes to us
 
@@ -48,6 +48,7 @@ class Value:
         self.node = node
         self.users: dict[Node, int] = {}  # with the number of uses by each; not kept for constants
         self.known: Array | None = None  # of a short integer tensor: an int, a Dim or None for each element
+        self.stored: Any = None  # what a `.tflite` source says of it beyond its type, to be written again
 
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else type(self).__name__} {self.name!r}: {self.type}>"

@@ -1,22 +1,49 @@
 """Passes over the IR, and the order that they run in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tflkit.files import PathLike, replacing
 from tflkit.ir import Graph, Module
 from tflkit.ir.printer import module_text
+from tflkit.passes.channels_last import make_channels_last as make_channels_last
 from tflkit.passes.composites import expand_composites
+from tflkit.passes.conform import conform
+from tflkit.passes.fused_activations import fuse_activations, split_activations
 from tflkit.passes.outputs import separate_outputs
+from tflkit.passes.precision import narrow_constants as narrow_constants
 from tflkit.passes.regions import separate_region_results
+from tflkit.passes.simplify import simplify
+from tflkit.passes.storage import store_tied_weights_once, unfold_grown_constants
+from tflkit.passes.strides import move_strides_up
 
-Pass: TypeAlias = Callable[[Graph], None]
 
-OPTIMIZATIONS: tuple[Pass, ...] = ()
+class WholeModule(NamedTuple):
+    """A pass that has to see all graphs at once, and its arguments."""
+
+    run: Callable[..., None]
+    arguments: Mapping[str, Any] = {}
+
+
+Pass: TypeAlias = Callable[[Graph], None] | WholeModule
+
+OPTIMIZATIONS: tuple[Pass, ...] = (
+    split_activations,
+    WholeModule(simplify),
+    move_strides_up,
+    fuse_activations,
+    WholeModule(store_tied_weights_once),
+)
 """These only make a model smaller or faster."""
 
-FITTING: tuple[Pass, ...] = (expand_composites, separate_region_results, separate_outputs)
+FITTING: tuple[Pass, ...] = (
+    WholeModule(unfold_grown_constants),
+    expand_composites,
+    conform,
+    separate_region_results,
+    separate_outputs,
+)
 """These turn any well-typed graph into one that the runtime loads."""
 
 
@@ -31,9 +58,13 @@ class Pipeline:
 
     def run(self, passes: Iterable[Pass]) -> None:
         for run_pass in passes:
-            for graph in self._module.graphs():
-                run_pass(graph)
-            self.dump(run_pass.__name__)
+            if isinstance(run_pass, WholeModule):
+                run_pass.run(self._module, **run_pass.arguments)
+                self.dump(run_pass.run.__name__)
+            else:
+                for graph in self._module.graphs():
+                    run_pass(graph)
+                self.dump(run_pass.__name__)
 
     def dump(self, step: str) -> None:
         if self._dump_folder is not None:
