@@ -15,6 +15,10 @@ def floats(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, zlib.crc32(repr(shape).encode())]).standard_normal(shape).astype(dtype)
 
 
+def complexes(*shape, seed=0):
+    return floats(*shape, 2, seed=seed).view(np.complex64)[..., 0]
+
+
 def integers(*shape, low=-9, high=10, seed=0, dtype=np.int32):
     return np.random.default_rng([seed, zlib.crc32(repr(shape).encode())]).integers(low, high, shape).astype(dtype)
 

@@ -7,11 +7,13 @@ gives tensors their operators and NumPy-style indexing.
 
 from tflkit.emit.arithmetic import *
 from tflkit.emit.control import *
+from tflkit.emit.framing import *
 from tflkit.emit.functions import *
 from tflkit.emit.grids import *
 from tflkit.emit.indexing import *
 from tflkit.emit.products import *
 from tflkit.emit.reductions import *
+from tflkit.emit.resampling import *
 from tflkit.emit.shapes import *
 from tflkit.emit.sizes import *
 from tflkit.emit.windows import *

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tflkit.errors import UsageError
-from tflkit.ir import Builder, Const, DType, Graph, Type, Value, dims, note
+from tflkit.ir import Array, Builder, Const, DType, Graph, Type, Value, dims, note
 from tflkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, dtype_name, is_float
 from tflkit.legalize.failures import Failure, Problem
 from tflkit.legalize.operands import Lowered, carried
@@ -13,8 +13,27 @@ from tflkit.legalize.walker import Context, Scope
 from tflkit.readers.records import DeclaredShape, Endpoint, Port, Record
 
 # Attributes that give a node's result type, most specific first.
-_TYPE_ATTRIBUTES = ("Tout", "DstT", "dtype", "out_type", "output_type", "Treal", "Tparams", "element_dtype", "T")
-_ALWAYS_FLOAT32 = {"ResizeArea", "ResizeBicubic", "ResizeBilinear", "CropAndResize", "Mfcc", "AudioSpectrogram"}
+_TYPE_ATTRIBUTES = (
+    "Tout",
+    "DstT",
+    "dtype",
+    "out_type",
+    "output_type",
+    "Treal",
+    "Tcomplex",
+    "Tparams",
+    "element_dtype",
+    "T",
+)
+_ALWAYS_FLOAT32 = {
+    "ResizeArea",
+    "ResizeBicubic",
+    "ResizeBilinear",
+    "CropAndResize",
+    "Mfcc",
+    "AudioSpectrogram",
+    "ScaleAndTranslate",
+}
 
 
 def add_input(graph: Graph, name: str, dtype: DType, shape: DeclaredShape) -> Lowered:
@@ -58,6 +77,10 @@ def source_dtype(record: Record, result: int) -> DType | None:
 
 
 def pinned_value(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> Lowered:
+    return carried(Const(pinned_array(name, value, dtype, shape), name))
+
+
+def pinned_array(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> Array:
     """A constant of the user's, which must survive the change to the tensor's type and shape."""
     try:
         given = np.asarray(value)
@@ -75,4 +98,4 @@ def pinned_value(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> L
         kind = "true or false" if dtype == BOOL else dtype_name(dtype)
         fitting = f" of shape {list(shape)}" if shape else ""
         raise UsageError(f"The value {value!r} does not fit {name!r}, which is {kind}{fitting}.") from None
-    return carried(Const(array, name))
+    return array

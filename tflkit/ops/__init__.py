@@ -8,6 +8,8 @@ from tflkit.ops.control import *
 from tflkit.ops.elementwise import *
 from tflkit.ops.indexing import *
 from tflkit.ops.layers import *
+from tflkit.ops.opaque import *
 from tflkit.ops.reductions import *
 from tflkit.ops.registry import BUILTINS as BUILTINS
 from tflkit.ops.shapes import *
+from tflkit.ops.signals import *
