@@ -12,12 +12,30 @@ from tflkit.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
     from tflkit.conversion import convert as convert
+    from tflkit.execution.bench import Benchmark as Benchmark
+    from tflkit.execution.bench import Timing as Timing
+    from tflkit.execution.bench import bench as bench
+    from tflkit.execution.feeds import save_arrays as save_arrays
+    from tflkit.execution.run import run as run
+    from tflkit.execution.verify import Deviation as Deviation
+    from tflkit.execution.verify import Verification as Verification
+    from tflkit.execution.verify import verify as verify
+    from tflkit.loading import load as load
     from tflkit.model import Model as Model
 
 # Each name is imported when it is first used, so that a command loads only what it needs.
 _HOMES = {
     "Model": "model",
     "convert": "conversion",
+    "load": "loading",
+    "run": "execution.run",
+    "save_arrays": "execution.feeds",
+    "verify": "execution.verify",
+    "Verification": "execution.verify",
+    "Deviation": "execution.verify",
+    "bench": "execution.bench",
+    "Benchmark": "execution.bench",
+    "Timing": "execution.bench",
 }
 
 

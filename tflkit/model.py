@@ -1,11 +1,14 @@
 """A converted model, as users hold it."""
 
+import gc
 import io
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from tflkit.files import PathLike, replacing
-from tflkit.flatbuffer.tables import runtime_needed
+from tflkit.flatbuffer.versions import runtime_needed
 from tflkit.flatbuffer.writer import write_module
 from tflkit.ir import Module, Type
 from tflkit.ir.printer import module_text
@@ -27,8 +30,25 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the file. If that fails, whatever was at `path` is left as it was."""
+        if self._maps(Path(path).expanduser()):
+            self._let_go_of_source()
         with replacing(path) as file:
             write_module(self.module, file, strip=self._strip)
+
+    def _maps(self, path: Path) -> bool:
+        with suppress(OSError):
+            return bool(self.module.stored and self.module.stored.path and path.samefile(self.module.stored.path))
+        return False
+
+    def _let_go_of_source(self) -> None:
+        """Move the weights into memory, since Windows cannot replace a file that is mapped."""
+        from tflkit.flatbuffer.parser import parse
+        from tflkit.flatbuffer.reader import read_module
+
+        notes = self.notes
+        self.module = read_module(parse(bytes(self), self.module.stored.name))
+        self.module.roots[0].notes = notes
+        gc.collect()  # the old graphs hold views of the file, and refer to themselves
 
     def __bytes__(self) -> bytes:
         file = io.BytesIO()

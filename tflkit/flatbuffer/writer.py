@@ -6,13 +6,15 @@ from typing import BinaryIO
 import google_crc32c
 import numpy as np
 
+from tflkit.flatbuffer import ALIGNMENT
+from tflkit.flatbuffer.archive import append_archive
 from tflkit.flatbuffer.payloads import encode_payload
 from tflkit.flatbuffer.tables import Tables
 from tflkit.generated import tflite
 from tflkit.ir import Array, Const, Module
+from tflkit.ir.dtypes import STRING
 
-ALIGNMENT = 16
-LARGEST_INLINE_WEIGHTS = (1 << 31) - (64 << 20)  # a FlatBuffer ends at 2 GiB, and the tables need room too
+LARGEST_FLATBUFFER = (1 << 31) - 1
 
 _DATA_SLOT, _OFFSET_SLOT, _SIZE_SLOT = 4, 6, 8  # in the vtable of a Buffer
 _SPARE_BYTES = 16  # XNNPACK reads a little past the end of a tensor
@@ -21,7 +23,7 @@ _SPARE_BYTES = 16  # XNNPACK reads a little past the end of a tensor
 def write_module(module: Module, file: BinaryIO, *, strip: bool = False) -> None:
     """`file` must be empty, and open for reading too."""
     tables = Tables(module, outside=False, strip=strip)
-    outside = sum(constant.nbytes for constant in tables.buffers) > LARGEST_INLINE_WEIGHTS
+    outside = len(tables.header) + sum(map(_room_for, tables.buffers)) > LARGEST_FLATBUFFER
     if outside:
         tables = Tables(module, outside=True, strip=strip)
     header = tables.header
@@ -37,9 +39,16 @@ def write_module(module: Module, file: BinaryIO, *, strip: bool = False) -> None
         else:
             field = table.Pos + table.Offset(_DATA_SLOT)
             struct.pack_into("<I", header, field, start - 4 - field)
-    file.write(bytes(_SPARE_BYTES) + module.trailer)
+    file.write(bytes(_SPARE_BYTES))
+    if module.trailer:
+        append_archive(module.trailer, file)
     file.seek(0)
     file.write(header)
+
+
+def _room_for(constant: Const) -> int:
+    text = sum(map(len, constant.array.flat)) if constant.dtype == STRING else 0
+    return constant.nbytes + text + 2 * ALIGNMENT
 
 
 class _Store:

@@ -11,5 +11,7 @@ from tflkit.ops.layers import *
 from tflkit.ops.opaque import *
 from tflkit.ops.reductions import *
 from tflkit.ops.registry import BUILTINS as BUILTINS
+from tflkit.ops.sampling import *
+from tflkit.ops.segments import *
 from tflkit.ops.shapes import *
 from tflkit.ops.signals import *

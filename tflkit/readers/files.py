@@ -20,12 +20,16 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise SourceError(f"{str(path)!r} {problem}. Check the path, and that the whole model was copied.")
         with path.open("rb") as file:
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise SourceError(f"{str(path)!r} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+            refuse_lfs_pointer(str(path), file.read(len(_LFS_POINTER)))
             file.seek(0)
             yield file
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def refuse_lfs_pointer(name: str, head: bytes) -> None:
+    if head.startswith(_LFS_POINTER):
+        raise SourceError(f"{name!r} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
 def unreadable(path: Path, error: OSError) -> SourceError:
