@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -62,8 +62,17 @@ class Complex(Abstract):
     def as_output(self, dtype: DType | None) -> Value:
         """A complex tensor is stored just as an array of pairs is."""
         wide = dtype is not None and dtype in (COMPLEX128, FLOAT64)
-        pairs = emit.cast(emit.stack([self.real, self.imag], -1), FLOAT64 if wide else FLOAT32)
+        pairs = emit.cast(emit.stack(self.parts(), -1), FLOAT64 if wide else FLOAT32)
         return ops.BITCAST(pairs, dtype=COMPLEX128 if wide else COMPLEX64)
+
+    def parts(self) -> Sequence[Value]:
+        return self.real, self.imag
+
+    def with_parts(self, parts: Sequence[Value]) -> Complex:
+        return Complex(*parts)
+
+    def widened(self, other: Abstract) -> Complex:
+        return self
 
     def map(self, linear: Callable[[Value], Value]) -> Complex:
         """Apply a linear function with real coefficients, such as one that only moves elements."""

@@ -14,7 +14,7 @@ def _real_function(name: str, kernel: Callable[[Array], Any]) -> Op:
     def infer(z: Value) -> Type:
         return Type(FLOAT64 if z.dtype == COMPLEX128 else FLOAT32, z.shape)
 
-    return define(name, infer, kernel=kernel, since="2.5", dtypes=(COMPLEX64, COMPLEX128), elementwise=True)
+    return define(name, infer, kernel=kernel, since="2.5", dtypes=(COMPLEX64, COMPLEX128))
 
 
 REAL = _real_function("REAL", np.real)

@@ -126,7 +126,7 @@ def _sqrt(z: Complex) -> Complex:
     smaller = emit.where(larger > 0, ops.ABS(z.imag) * 0.5 / larger, 0)
     left = z.real < 0
     imag = emit.where(left, larger, smaller)
-    return Complex(emit.where(left, smaller, larger), emit.where(z.angle() < 0, -imag, imag))
+    return Complex(emit.where(left, smaller, larger), emit.where(z.imag < 0, -imag, imag))
 
 
 def _power(z: Complex, exponent: Complex) -> Complex:

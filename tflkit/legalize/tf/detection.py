@@ -17,6 +17,7 @@ from tflkit.legalize.rules import lowers
 
 _FAR_AWAY = 1e30
 _OVER_HALF_A_STEP = 2.0**-24 * (1 + 2.0**-22)  # of a float32, so that adding it rounds up to the next one
+_EMPTY_SLOT = (0.0, 0.0, 0.0, 0.0, -1.0, -1.0)  # as in TensorFlow, where it outranks a score below -1
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -108,31 +109,29 @@ def suppress_by_class(
     batch, _, classes = scores.shape
     box_sets = emit.reshape(emit.transpose(boxes, (0, 2, 1, 3)), [batch * boxes.shape[2], boxes.shape[1], 4])
     score_sets = emit.reshape(emit.transpose(scores, (0, 2, 1)), [batch * classes, scores.shape[1]])
-    [slots] = emit.sizes_from([emit.minimum(class_limit, as_value(scores.shape[1] + 1))])
+    [slots] = emit.sizes_from([emit.minimum(class_limit, as_value(scores.shape[1]))])
     slot_numbers = emit.arange(slots)
 
     def one_class(row: Sequence[Value], _: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        its_boxes = emit.gather(box_sets, row[0])
-        chosen = _hard(its_boxes, row[1], as_value(slots), iou_threshold, score_threshold)
-        kept_scores = emit.where(slot_numbers < chosen.length, chosen.scores, -np.inf)
-        return [emit.gather(_with_spare(its_boxes, 0), chosen.indices), kept_scores], []
+        """Each slot holds a box, its score and its class."""
+        number, its_scores = row
+        its_boxes = emit.gather(box_sets, number // as_value(classes // boxes.shape[2]))
+        chosen = _hard(its_boxes, its_scores, as_value(slots), iou_threshold, score_threshold)
+        label = emit.full([slots, 1], emit.cast(number % as_value(classes), FLOAT32))
+        found = [emit.gather(_with_spare(its_boxes, 0), chosen.indices), emit.expand_dims(chosen.scores, 1), label]
+        filled = emit.expand_dims(slot_numbers < chosen.length, 1)
+        return [emit.where(filled, emit.concat(found, 1), _EMPTY_SLOT), chosen.length], []
 
-    sets = emit.arange(batch * classes) // as_value(classes // boxes.shape[2])
-    (found_boxes, found_scores), _ = emit.scan(one_class, [sets, score_sets], [])
+    (rows, counts), _ = emit.scan(one_class, [emit.arange(batch * classes), score_sets], [])
 
     limit = emit.minimum(total_limit, class_limit * as_value(classes)) if pad_per_class else total_limit
     [length] = emit.sizes_from([limit])
-    candidates = emit.pad(emit.reshape(found_scores, [batch, classes * slots]), [(0, 0), (0, length)], -np.inf)
-    best_scores, places = ops.TOPK_V2.results(candidates, length)
-    valid = best_scores > -np.inf
-    places = emit.where(valid, places, 0)
-    best_boxes = emit.gather(emit.reshape(found_boxes, [batch, classes * slots, 4]), places, 1, batch_dims=1)
-    return (
-        emit.where(emit.expand_dims(valid, -1), emit.clip(best_boxes, 0, 1) if clip_boxes else best_boxes, 0),
-        emit.where(valid, best_scores, 0),
-        emit.cast(places // as_value(slots), FLOAT32),
-        emit.total(emit.cast(valid, INT32), 1),
-    )
+    count = emit.minimum(emit.total(emit.reshape(counts, [batch, classes]), 1), limit)
+    rows = emit.pad(emit.reshape(rows, [batch, classes * slots, 6]), [(0, 0), (0, length), (0, 0)], -np.inf)
+    _, places = ops.TOPK_V2.results(rows[..., 4], length)
+    valid = emit.expand_dims(emit.arange(length), 1) < emit.along(count, 0, 3)
+    best = emit.where(valid, emit.gather(rows, places, 1, batch_dims=1), 0)
+    return emit.clip(best[..., :4], 0, 1) if clip_boxes else best[..., :4], best[..., 4], best[..., 5], count
 
 
 def _hard(boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Operand) -> Selection:
