@@ -60,8 +60,8 @@ def test_int4_weights_of_an_integer_layer():
         def add(op, inputs, shape, scale):
             return builder.current().add(op, inputs, {}, types=[Type(INT8, shape, Quantization((scale,), (0,)))])[0]
 
-        weights = Const(NIBBLES, quantization=Quantization((0.25,), (0,)))
-        rows = add(ops.QUANTIZE, [x], x.shape, 1 / 32)
-        return ops.DEQUANTIZE(add(ops.FULLY_CONNECTED, [rows, weights, None], x.shape, 0.9731))
+        weights = Const(NIBBLES, quantization=Quantization((1.0,), (0,)))
+        rows = add(ops.QUANTIZE, [x], x.shape, 1.0)
+        return ops.DEQUANTIZE(add(ops.FULLY_CONNECTED, [rows, weights, None], x.shape, 1.0))
 
     assert bits_per_weight(layer, ROWS, thorough=True) == 4
