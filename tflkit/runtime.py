@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from tflkit.errors import RunError, SourceError, UsageError, listing, unknown_na
 from tflkit.files import PathLike
 from tflkit.ir import Array, Quantization, Type, dims
 from tflkit.ir.dtypes import STRING
+from tflkit.readers.files import opened
 
 DEFAULT_SIGNATURE = "serving_default"
 _STDERR = 2
@@ -59,6 +61,7 @@ class Runner:
             self.signatures: list[str] = list(self._native.GetSignatureDefs())
             self.signature = self._choose(signature)
             self.subgraph, self._inputs, self._outputs = self._endpoints()
+            self._tensor_count: int = self._native.NumTensors(self.subgraph)  # before kernels add their own
             self.inputs = {name: self._type(index) for name, index in self._inputs.items()}
             self.outputs = {name: self._type(index) for name, index in self._outputs.items()}
         self._allocated = False
@@ -101,23 +104,38 @@ class Runner:
         except ValueError as error:
             raise RunError(f"LiteRT cannot read a tensor of {self._label}: {error}") from error
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether any tensor of the signature's graph holds its values at less than full precision."""
+        native, graph = self._native, self.subgraph
+        return any(
+            native.TensorType(index, graph) == np.float16 or len(native.TensorQuantizationParameters(index, graph)[0])
+            for index in range(self._tensor_count)
+        )
+
     def delegation(self) -> Delegation:
         with self._attempt("load"):
             self._allocate()
         native = self._native
         names = {node: native.NodeName(node) for node in range(native.NumNodes())}
         ops = {node: name for node, name in names.items() if name != "DELEGATE"}
-        producers = {tensor: node for node in ops for tensor in native.NodeOutputs(node)}
+        touched = {node: [*native.NodeInputs(node).tolist(), *native.NodeOutputs(node).tolist()] for node in ops}
+        producers = {tensor: node for node in ops for tensor in native.NodeOutputs(node).tolist()}
+        readers = defaultdict(list)
+        for node in ops:
+            for tensor in native.NodeInputs(node).tolist():
+                readers[tensor].append(node)
         partitions = []
         for delegate in sorted(names.keys() - ops.keys()):
-            # A delegate node stands for all that lies between its outputs and its inputs.
-            seen, pending, members = set(native.NodeInputs(delegate)), list(native.NodeOutputs(delegate)), set()
+            # A delegate stands for the makers of its outputs, and for all that shares an inner tensor with those.
+            edge = {*native.NodeInputs(delegate).tolist(), *native.NodeOutputs(delegate).tolist()}
+            pending = [producers[tensor] for tensor in native.NodeOutputs(delegate).tolist() if tensor in producers]
+            members = set()
             while pending:
-                tensor = pending.pop()
-                if tensor not in seen and tensor in producers:
-                    seen.add(tensor)
-                    members.add(producers[tensor])
-                    pending.extend(native.NodeInputs(producers[tensor]))
+                if (node := pending.pop()) not in members:
+                    members.add(node)
+                    inner = [tensor for tensor in touched[node] if tensor in producers and tensor not in edge]
+                    pending.extend(other for tensor in inner for other in (producers[tensor], *readers[tensor]))
             partitions.append(sorted(members))
         delegated = {node for members in partitions for node in members}
         return Delegation(partitions, {node: name for node, name in ops.items() if node not in delegated})
@@ -134,7 +152,10 @@ class Runner:
         if self.signature is None:
             return 0, self._named(native.InputIndices()), self._named(native.OutputIndices())
         names = native.GetSignatureDefs()[self.signature]
-        return native.GetSubgraphIndexFromSignature(self.signature), names["inputs"], names["outputs"]
+        subgraph = native.GetSubgraphIndexFromSignature(self.signature)
+        if subgraph:
+            return subgraph, names["inputs"], names["outputs"]
+        return 0, _in_order(names["inputs"], native.InputIndices()), _in_order(names["outputs"], native.OutputIndices())
 
     def _named(self, indices: Array) -> dict[str, int]:
         """Tensor names may be missing or repeated; positions tell those apart."""
@@ -164,10 +185,16 @@ class Runner:
     @contextmanager
     def _attempt(self, action: str) -> Iterator[None]:
         try:
-            with _quiet():
+            with quiet():
                 yield
         except (RuntimeError, ValueError, MemoryError) as error:
             raise RunError(f"LiteRT cannot {action} {self._label}: {' '.join(str(error).split())}") from error
+
+
+def _in_order(tensors: Mapping[str, int], indices: Array) -> dict[str, int]:
+    """LiteRT sorts a signature by name, but the graph's own order means more."""
+    positions = {index: position for position, index in enumerate(indices.tolist())}
+    return dict(sorted(tensors.items(), key=lambda item: positions.get(item[1], len(positions))))
 
 
 def _litert() -> ModuleType:
@@ -183,13 +210,14 @@ def _source(model: PathLike | bytes) -> dict[str, Any]:
     if isinstance(model, bytes):
         return {"model_content": model}
     path = Path(model).expanduser()
-    if not path.is_file():
-        raise SourceError(f"There is no file {str(model)!r}.")
+    with opened(path) as file:
+        if file.read(8)[4:] != b"TFL3":
+            raise SourceError(f"{str(model)!r} is not a .tflite file. Make one with `tflkit convert`.")
     return {"model_path": str(path)}
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """LiteRT logs from C++ straight to the standard error stream, and has no switch for that."""
     sys.stderr.flush()
     saved = os.dup(_STDERR)

@@ -15,6 +15,9 @@ UNUSABLE_INPUT = 2
 # Each command is the function `command` of a module, which is imported only when it is asked for.
 _COMMANDS = {
     "convert": "convert",
+    "verify": "verify",
+    "bench": "bench",
+    "run": "run",
 }
 
 

@@ -19,7 +19,7 @@ _HEAD_BYTES = 4096
 
 def read_any_format(path: Path) -> Program:
     try:
-        file = _graph_file(path)
+        file = graph_file(path)
     except OSError as error:
         raise unreadable(path, error) from None
     content = read_file(file)
@@ -34,7 +34,7 @@ def read_any_format(path: Path) -> Program:
     return read_saved_model(message, file) if hasattr(message, "meta_graphs") else read_graph_def(message)
 
 
-def _graph_file(path: Path) -> Path:
+def graph_file(path: Path) -> Path:
     if not path.is_dir():
         if not path.exists() and Path(f"{path}.index").exists():
             raise _bare_checkpoint(path)
@@ -55,7 +55,7 @@ def _graph_file(path: Path) -> Path:
 
 def _parse_model(content: bytes) -> Message | None:
     """A SavedModel or a GraphDef, or None if the content does not even begin like one."""
-    if (text := _as_text(content)) is not None:
+    if (text := as_text(content)) is not None:
         if re.search(r"\bmeta_graphs[\s:]*[{<\[]", text):
             message = parse_text("SavedModel", text)
         elif re.search(r"\bnode[\s:]*[{<\[]", text):
@@ -72,7 +72,7 @@ def _parse_model(content: bytes) -> Message | None:
     return message if graphs and all(graph.node and graph.node[0].op for graph in graphs) else None
 
 
-def _as_text(content: bytes) -> str | None:
+def as_text(content: bytes) -> str | None:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
     if re.search(rb"[\x00-\x08\x0e-\x1f]", content[:_HEAD_BYTES]):  # every binary node has such field tags
