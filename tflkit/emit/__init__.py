@@ -11,9 +11,11 @@ from tflkit.emit.framing import *
 from tflkit.emit.functions import *
 from tflkit.emit.grids import *
 from tflkit.emit.indexing import *
+from tflkit.emit.matrices import *
 from tflkit.emit.products import *
 from tflkit.emit.reductions import *
 from tflkit.emit.resampling import *
+from tflkit.emit.segments import *
 from tflkit.emit.shapes import *
 from tflkit.emit.sizes import *
 from tflkit.emit.windows import *

@@ -9,7 +9,7 @@ from tflkit.ir import Operand, Value
 
 __all__ = ["erf_series", "erfc_series", "expm1", "log1p", "normalize", "polynomial", "selu", "softplus", "softsign"]
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 # The Chebyshev fit to erfc in Press et al., Numerical Recipes, section 6.2. Its relative error is below 1.2e-7.
 _ERFC_FIT = (
@@ -48,7 +48,7 @@ def softsign(x: Value) -> Value:
 
 
 def selu(x: Value) -> Value:
-    return ops.LEAKY_RELU(ops.ELU(x), alpha=_SELU_ALPHA) * _SELU_SCALE
+    return ops.LEAKY_RELU(ops.ELU(x), alpha=SELU_ALPHA) * SELU_SCALE
 
 
 def erf_series(x: Value) -> Value:

@@ -12,22 +12,28 @@ from tflkit.ir import Const, Dim, Operand, Size, Value, as_value
 from tflkit.ir.dtypes import INT32, INT64
 from tflkit.ir.values import NOTATION
 
-__all__ = ["elements", "gather", "slice_axis", "subscript", "window"]
+__all__ = ["elements", "gather", "slice_axis", "spelled_out", "subscript", "window"]
 
 _INT32 = np.iinfo(np.int32)
 
 
 def subscript(x: Value, index: Any) -> Value:
     """NumPy's basic indexing, which `x[...]` calls. A position or a bound may be a `Dim` or a scalar tensor."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    at = next((position for position, item in enumerate(items) if item is ...), len(items))
-    unnamed_axes = x.rank - sum(item is not None and item is not ... for item in items)
-    if unnamed_axes < 0:
-        raise ConversionError(f"it indexes more axes than {x.type} has")
-    items[at : at + 1] = [slice(None)] * unnamed_axes
+    items = spelled_out(index, x.rank)
     per_axis = [_plain(item) for item in items if item is not None]
     in_result = [item for item in items if item is None or isinstance(item, slice)]
     return expand_dims(_select(x, per_axis), *(axis for axis, item in enumerate(in_result) if item is None))
+
+
+def spelled_out(index: Any, rank: int) -> list[Any]:
+    """The index with an item for every axis, and no ellipsis."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    at = next((position for position, item in enumerate(items) if item is ...), len(items))
+    unnamed_axes = rank - sum(item is not None and item is not ... for item in items)
+    if unnamed_axes < 0:
+        raise ConversionError(f"it indexes more axes than the {rank} that there are")
+    items[at : at + 1] = [slice(None)] * unnamed_axes
+    return items
 
 
 def slice_axis(x: Value, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Value:

@@ -26,6 +26,14 @@ _OTHER_FAMILIES: tuple[str, ...] = (
     "images",
     "patches",
     "quantization",
+    "diagonals",
+    "gradients",
+    "linear_algebra",
+    "nn_gradients",
+    "philox",
+    "sampling",
+    "segments",
+    "sparse",
 )
 
 
