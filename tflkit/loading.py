@@ -32,7 +32,7 @@ def read_tflite(path: Path, request: Request) -> Module:
         return read_module(model)
     signatures = _chosen_signatures(model, request.signatures)
     entries = list(dict.fromkeys(each.subgraph for each in signatures)) if request.signatures else []
-    entries = entries or sorted({0, *(each.subgraph for each in signatures)})
+    entries = entries or sorted(model.entries)
     editors = {
         index: _Editor(model, index, [each for each in signatures if each.subgraph == index]) for index in entries
     }
@@ -65,8 +65,7 @@ def _chosen_signatures(model: ModelRecord, keys: Sequence[str]) -> list[Signatur
 
 
 def _keep_only_signatures(edited: ModelRecord, whole: ModelRecord, module: Module) -> None:
-    reached = {0, *(signature.subgraph for signature in whole.signatures)}
-    reached.update(callee for operator in whole.operators() for callee in operator.callees)
+    reached = whole.entries | whole.called
     has_newer_op = any(operator.op.startswith("BUILTIN_") for operator in whole.operators())
     if has_newer_op or (len(reached) < len(whole.subgraphs) and refers_by_number(whole)):
         raise UsageError(f"Ops in {edited.name!r} may name its subgraphs by number, so --signature can drop none.")
@@ -83,7 +82,7 @@ class _Editor:
             "input": {name: at for signature in signatures for name, at in signature.inputs.items()},
             "output": {name: at for signature in signatures for name, at in signature.outputs.items()},
         }
-        self._is_called = any(index in operator.callees for operator in model.operators())
+        self._is_called = index in model.called
         self._has_variables = any(operator.op == "ASSIGN_VARIABLE" for operator in model.operators())
         self._tensors = list(self.subgraph.tensors)
         self._stand_ins: dict[int, int] = {}  # for inner tensors that are now fed or pinned

@@ -55,11 +55,11 @@ class _Proven(Value):
         return super().entries()
 
 
-def infer_types(model: ModelRecord, given: Sequence[Mapping[int, Value]], entries: set[int]) -> list[Typing]:
+def infer_types(model: ModelRecord, given: Sequence[Mapping[int, Value]]) -> list[Typing]:
     """Assume that callees get the shapes they declare, and start over without each assumption that fails."""
-    called = {callee for operator in model.operators() for callee in operator.callees}
+    entries, called = model.entries, model.called
     parameters = {(index, at) for index, each in enumerate(model.subgraphs) for at in range(len(each.inputs))}
-    doubted = {(index, at) for index, at in parameters if index not in called | entries}
+    doubted = {(index, at) for index, at in parameters if index not in called and index not in entries}
     for attempt in range(_ROUNDS_BEFORE_DOUBTING_ALL + 1):
         if attempt == _ROUNDS_BEFORE_DOUBTING_ALL:
             doubted |= {(index, at) for index, at in parameters if index in called}

@@ -30,6 +30,8 @@ LARGEST_RANK = 32
 DEEPEST_CALLS = 64
 MOST_CALLS = 1_000_000
 
+_SPARSE_INDEX_BYTES = {tflite.SparseIndexVector.Int32Vector: 4, tflite.SparseIndexVector.Uint16Vector: 2}
+
 
 def parse_file(path: Path) -> ModelRecord:
     """The file stays mapped for as long as the records, or any weight from them, are in use."""
@@ -60,7 +62,8 @@ def _model(decoder: Decoder, name: str, path: Path | None) -> ModelRecord:
     root = decoder.root()
     if (version := root.number(0, "I")) != SCHEMA_VERSION:
         raise Damage(f"its schema version is {version}, where runtimes take only {SCHEMA_VERSION}")
-    buffers = [_outside(table, 1) or table.span(0) for table in root.tables(4)] or [Span()]
+    stored = [(table.span(0), _outside(table, 1)) for table in root.tables(4)]
+    buffers = [outside or inline for inline, outside in stored] or [Span()]
     opcodes = [_opcode(table) for table in root.tables(1)]
     subgraphs = [_subgraph(table, buffers, opcodes) for table in root.tables(2)]
     if not subgraphs:
@@ -71,10 +74,12 @@ def _model(decoder: Decoder, name: str, path: Path | None) -> ModelRecord:
         path=path,
         content=decoder.content,
         description=root.text(3),
+        opcodes=opcodes,
         subgraphs=subgraphs,
         callees_first=_callees_first(subgraphs),
         signatures=[_signature(table, subgraphs) for table in root.tables(7)],
         buffers=buffers,
+        has_outside_buffers=any(outside for _, outside in stored),
         metadata={table.text(0): _at(buffers, table.number(1, "I"), "buffer") for table in root.tables(6)},
         unnamed_metadata=[buffers[index] for index in root.numbers(5, "i") if 0 <= index < len(buffers)],
         strings=sorted(decoder.strings),
@@ -121,12 +126,22 @@ def _tensor(table: Table, buffers: Sequence[Span]) -> TensorRecord:
         signature=signature if len(signature) == len(shape) else (),
         has_rank=bool(shape or table.number(8, "?")),
         data=_at(buffers, table.number(2, "I"), "buffer"),
-        quantization=_quantization(quantization) if quantization else QuantizationRecord(),
+        quantization=_quantization(quantization)
+        if quantization and any(quantization.offsets)
+        else QuantizationRecord(),
         is_variable=bool(table.number(5, "?")),
         sparsity=sparsity and sparsity.unpacked(tflite.SparsityParametersT),
         variants=[each.unpacked(tflite.VariantSubTypeT) for each in table.tables(9)] if table.field(9) else (),
         external_buffer=table.number(10, "I"),
+        sparse_indices=list(_sparse_indices(sparsity)) if sparsity else (),
     )
+
+
+def _sparse_indices(sparsity: Table) -> Iterator[Span]:
+    for dimension in sparsity.tables(2):
+        for slot in (2, 4):
+            if vector := dimension.table(slot + 1):
+                yield vector.span(0, _SPARSE_INDEX_BYTES.get(dimension.number(slot, "B"), 1))
 
 
 def _quantization(table: Table) -> QuantizationRecord:
@@ -140,6 +155,7 @@ def _quantization(table: Table) -> QuantizationRecord:
         axis=table.number(6, "i"),
         details_type=details_type if details else 0,
         details=details.unpacked(getattr(tflite, f"{kind}T")) if details and kind else None,
+        spans=(table.span(0, 4), table.span(1, 4), table.span(2, 4), table.span(3, 8)),
     )
 
 

@@ -53,10 +53,9 @@ def _refuse_immovable(model: ModelRecord) -> None:
 
 
 def _module(model: ModelRecord, pinned: Mapping[int, Mapping[int, Const]]) -> Module:
-    entries = {0, *(signature.subgraph for signature in model.signatures)}
-    called = {callee for operator in model.operators() for callee in operator.callees}
+    entries, called = model.entries, model.called
     given = [given_values(model, each, pinned.get(index, {})) for index, each in enumerate(model.subgraphs)]
-    typings = infer_types(model, given, entries)
+    typings = infer_types(model, given)
     graphs = [Graph(subgraph.name) for subgraph in model.subgraphs]
     releases = {ops.first_release(operator.op, operator.version) for operator in model.operators()}
     ceiling = max(release_key(release or ops.NEWEST_RELEASE) for release in {BASELINE, *releases})

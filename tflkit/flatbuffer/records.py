@@ -18,6 +18,7 @@ class QuantizationRecord(NamedTuple):
     axis: int = 0
     details_type: int = 0
     details: Any = None  # an object of the bindings
+    spans: tuple[Span, ...] = ()  # where the vectors are
 
     @property
     def companions(self) -> dict[str, int]:
@@ -38,6 +39,7 @@ class TensorRecord(NamedTuple):
     sparsity: Any = None  # an object of the bindings
     variants: Sequence[Any] = ()  # likewise
     external_buffer: int = 0
+    sparse_indices: Sequence[Span] = ()
 
     @property
     def declared_shape(self) -> tuple[int | None, ...]:
@@ -88,16 +90,28 @@ class ModelRecord:
     path: Path | None  # of the file that `content` maps
     content: Content
     description: str
+    opcodes: Sequence[tuple[str, int, str]]  # the op, its version and its custom code
     subgraphs: Sequence[SubgraphRecord]
     callees_first: Sequence[int]  # the subgraphs, each after those that it calls
     signatures: Sequence[SignatureRecord]
     buffers: Sequence[Span]
+    has_outside_buffers: bool
     metadata: Mapping[str, Span]
     unnamed_metadata: Sequence[Span]
     strings: Sequence[Span]
     external_buffers: Sequence[Any]  # objects of the bindings
     external_groups: Sequence[Any]
     archive: Span  # the appended zip
+
+    @property
+    def entries(self) -> set[int]:
+        """The subgraphs that a caller can run."""
+        return {0, *(signature.subgraph for signature in self.signatures)}
+
+    @property
+    def called(self) -> set[int]:
+        """The subgraphs that the options of a builtin name."""
+        return {callee for operator in self.operators() for callee in operator.callees}
 
     def bytes_at(self, span: Span) -> bytes:
         return self.content[span.start : span.end]

@@ -7,6 +7,8 @@ from tflkit.ir import Module
 BASELINE = "2.14"
 """The oldest runtime that tflkit's own choices of ops must work on."""
 
+OUTSIDE_BUFFERS_SINCE = "2.14"
+
 _FIRST = "1.5"
 
 
