@@ -48,6 +48,9 @@ def convert(
         pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
     if optimize:
         pipeline.run(passes.OPTIMIZATIONS)
+    # The next two are for the CPU alone, and come after any quantization, which needs whole float32 weights.
+    if optimize:
+        pipeline.run([passes.suit_cpu_kernels])
     if optimize or reduce_type_precision:
         pipeline.run([passes.WholeModule(passes.narrow_constants, {"thorough": reduce_type_precision})])
     pipeline.run(passes.FITTING)

@@ -64,6 +64,8 @@ def test_a_transpose_is_not_moved_to_a_larger_tensor():
             lambda x: emit.reshape(emit.matmul(emit.reshape(x, [-1, 24]), Const(floats(24, 5))), [2, 3, 5]),
             ["RESHAPE", "FULLY_CONNECTED"],
         ),
+        (lambda x: emit.reshape(emit.softmax(emit.reshape(x, [6, 4, 6])), x.shape), ["SOFTMAX"]),
+        (lambda x: emit.reshape(emit.softmax(emit.reshape(x, [6, 6, 4])), x.shape), ["RESHAPE", "SOFTMAX", "RESHAPE"]),
         (lambda x: emit.expand_dims(emit.mean(x, (1, 2)), 1, 2), ["MEAN"]),
         (lambda x: emit.expand_dims(emit.mean(x, (1, 2)), 2, 3), ["MEAN", "RESHAPE"]),
         (lambda x: -emit.concat(emit.split(x, 3, 1), 1), ["NEG"]),

@@ -15,6 +15,7 @@ Replacement: TypeAlias = Value | Sequence[Value] | None
 """What takes the place of a node's results, or None if the rule does not fit."""
 
 _MOST_EDITS_PER_NODE = 100
+_MOST_SIBLINGS_REVISITED = 4
 
 
 class Rule(NamedTuple):
@@ -107,7 +108,7 @@ class _Driver:
         for old, new in zip(node.outputs, results, strict=True):
             self.graph.replace(old, new)
         for value in self.graph.remove_dead([*created, node]):
-            if len(value.users) == 1:  # rules that were held back by a second user may fit now
+            if len(value.users) <= _MOST_SIBLINGS_REVISITED:  # rules that the lost user held back may fit now
                 neighbours.extend(value.users)
         for neighbour in reversed(neighbours):
             if neighbour not in self.queued:

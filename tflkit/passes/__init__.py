@@ -10,6 +10,7 @@ from tflkit.ir.printer import module_text
 from tflkit.passes.channels_last import make_channels_last as make_channels_last
 from tflkit.passes.composites import expand_composites
 from tflkit.passes.conform import conform
+from tflkit.passes.cpu_kernels import suit_cpu_kernels as suit_cpu_kernels
 from tflkit.passes.fused_activations import fuse_activations, split_activations
 from tflkit.passes.outputs import separate_outputs
 from tflkit.passes.precision import narrow_constants as narrow_constants

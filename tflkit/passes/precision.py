@@ -42,12 +42,11 @@ class _Narrower:
         widened: dict[Hashable, Value] = {}
         with Builder(graph) as builder:
             for node in list(graph.nodes):
-                takes_floats = node.op.weight_axis is not None or node.op.elementwise or node.op is ops.BATCH_MATMUL
-                if node.is_quantized or not (takes_floats or node.op is ops.GATHER):
+                if not node.op.infer or node.op.stateful or node.is_quantized:
                     continue
                 for x in node.inputs:
                     narrow = self._narrow(x, [*self._int4, INT8, FLOAT16]) if x.dtype == FLOAT32 else None
-                    if narrow and (takes_floats or narrow.dtype == FLOAT16):  # `gather_narrow` does better on integers
+                    if narrow and (node.op is not ops.GATHER or narrow.is_float):  # `gather_narrow` does the rest
                         if x.key not in widened:
                             builder.move_to(node)
                             widened[x.key] = ops.DEQUANTIZE(

@@ -56,6 +56,22 @@ def compute_before_reshape(node: Node) -> Value | None:
     return emit.reshape(node.rebuilt(*operands), shape)
 
 
+@rewrites(ops.BATCH_MATMUL, ops.SOFTMAX, ops.LOG_SOFTMAX)
+def keep_batch_axes(node: Node) -> Value | None:
+    """These ops take any leading axes, so there is no need to regroup them first."""
+    inner = 2 if node.op is ops.BATCH_MATMUL else 1
+    sources = []
+    for value in node.inputs:
+        source = source_of_reshape(value)
+        if not source or not value.used_once or source.shape[-inner:] != value.shape[-inner:]:
+            return None
+        sources.append(source)
+    unbroadcast = all(len({x.shape[:-inner] for x in group}) == 1 for group in (sources, node.inputs))
+    if unbroadcast and sources[0].rank <= _MOST_AXES_FOR_EVERY_KERNEL and has_constant_form(node.output.shape):
+        return emit.reshape(node.rebuilt(*sources), node.output.shape)
+    return None
+
+
 @rewrites(ops.FULLY_CONNECTED)
 def multiply_before_flattening(node: Node) -> Value | None:
     """The kernel takes any number of leading axes, so the reshapes around a dense layer can meet and cancel."""
@@ -105,6 +121,7 @@ def rejoin_split(node: Node) -> Value | None:
 RULES = (
     collapse_reshapes,
     compute_before_reshape,
+    keep_batch_axes,
     multiply_before_flattening,
     reshape_once_around_product,
     keep_dims_in_place_of_reshape,
