@@ -13,6 +13,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Most models need the common families alone, and importing the others would be a good part of their conversion time.
 _COMMON_FAMILIES = ("arrays", "calls", "math", "nn", "variables")
 _OTHER_FAMILIES: tuple[str, ...] = (
+    "bits",
+    "fused",
+    "rearrangements",
+    "scans",
+    "scatters",
+    "searches",
+    "special",
+    "squeezed",
     "control",
     "lists",
     "tables",
