@@ -106,5 +106,18 @@ def test_calls_branches_and_loops(steps):
     check(iterate, floats(4) / 2, complexes(4) / 2, np.int32(steps))
 
 
+def test_rarer_linear_ops():
+    def moves(z):
+        scattered = tf.tensor_scatter_nd_update(z, [[1]], z[:1]), tf.math.unsorted_segment_sum(z, [1, 0, 1], 2)
+        diagonals = tf.linalg.diag(z), tf.linalg.diag_part(z), tf.linalg.band_part(z, 0, 1), tf.linalg.trace(z)
+        return *scattered, *diagonals, tf.signal.fftshift(z), tf.one_hot([1, 0], 3, z[0, 0], z[0, 1])
+
+    check(moves, complexes(3, 3))
+
+
+def test_bitcasts():
+    check(lambda z, x: [tf.bitcast(z, tf.float32), tf.bitcast(x, tf.complex64) * z], complexes(3), floats(3, 2))
+
+
 def test_scalars():
     check(lambda z: z * z, np.complex64(1 - 2j))

@@ -71,6 +71,22 @@ def test_parameters_as_inputs(sigma):
     check(both, *SCENES["grid"], np.int32(30), *np.float32([0.5, 0.5, sigma]))
 
 
+def test_scores_that_are_no_numbers():
+    boxes, scores = SCENES["scattered"]
+    scores = np.concatenate([np.float32([np.nan, np.inf, -np.inf]), scores[3:]])
+    check(lambda *given: tf.image.non_max_suppression(*given, 40), boxes, scores)
+
+
+@pytest.mark.parametrize("unknown", [(), (0, 1)])
+def test_combined_without_boxes(unknown):
+    check(
+        lambda *given: tf.image.combined_non_max_suppression(*given, 3, 5),
+        floats(2, 0, 1, 4),
+        floats(2, 0, 3),
+        unknown=unknown,
+    )
+
+
 @shapes
 def test_overlaps(unknown):
     def suppress(overlaps, scores):

@@ -17,9 +17,14 @@ def all_directions(z):
 
 
 @pytest.mark.parametrize("unknown", [(), (0, 1)])
-@pytest.mark.parametrize("length", [1, 2, 7, 128, 251, 257, 400, 512, 514, 3 * 7 * 11 * 13])
+@pytest.mark.parametrize("length", [1, 2, 7, 128, 251, 257, 400, 512, 514, 3 * 7 * 11 * 13, 8192])
 def test_any_length(length, unknown):
     check(all_directions, complexes(2, 3, length), unknown=unknown)
+
+
+@pytest.mark.parametrize("length", [8, 257, 512])
+def test_without_a_batch(length):
+    check(all_directions, complexes(length))
 
 
 @pytest.mark.parametrize("length", [1, 2, 5, 64, 301])
@@ -42,6 +47,11 @@ def test_cropping_and_padding(length, unknown):
         complexes(2, 7),
         unknown=unknown,
     )
+
+
+@pytest.mark.parametrize("length", [64, 150, 514, 8192])
+def test_phases_of_the_real_bins(length):
+    check(lambda x: tf.math.angle(signal.rfft(x))[:, :: length // 2], floats(8, length))
 
 
 def test_length_as_an_input():

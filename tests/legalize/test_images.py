@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import tflkit
 from tests.support import graphs
 from tests.support.graphs import floats, integers
 from tests.support.oracle import check, convert_function
@@ -75,6 +74,10 @@ def test_crop_and_resize(images, size, method, unknown):
     )
 
 
+def test_crops_on_an_infinite_background():
+    check(lambda x: tf.image.crop_and_resize(x, BOXES, SOURCES, (4, 7), extrapolation_value=-np.inf), IMAGES)
+
+
 def test_crops_that_end_on_the_edge_round_as_in_tensorflow():
     boxes = np.concatenate([np.abs(floats(200, 2)) / 4, np.ones((200, 2), np.float32)], 1)
     check(lambda x, boxes: tf.image.crop_and_resize(x, boxes, [0] * 200, (7, 12)), IMAGES, boxes)
@@ -124,9 +127,28 @@ def test_glimpse(op, unknown):
     check(glimpses, IMAGES, np.float32([[0.3, 0.85], [-0.7, -0.1]]), unknown=unknown)
 
 
-def test_glimpse_with_noise_is_refused():
-    with pytest.raises(tflkit.ConversionError, match="noise='zero'"):
-        convert_function(lambda x: tf.image.extract_glimpse(x, (2, 2), [[0.0, 0.0]] * 2), IMAGES)
+@pytest.mark.parametrize("noise", ["uniform", "gaussian"])
+def test_glimpse_with_noise(noise):
+    def glimpse(x, offsets):
+        return tf.image.extract_glimpse(x, (8, 8), offsets, centered=False, normalized=False, noise=noise)
+
+    images = IMAGES + np.float32([0, 100, 200])
+    check(glimpse, images, np.float32([[1, 2], [3, 0]]))
+    outside = np.float32([[-20, 0], [0, 30]])
+    [got], want = run(convert_function(glimpse, images, outside), images, outside), glimpse(images, outside).numpy()
+    assert images.min() <= got.min() < got.max() <= images.max()
+    np.testing.assert_allclose(got.std(axis=(0, 1, 2)), want.std(axis=(0, 1, 2)), rtol=0.35)
+
+
+@shapes
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_draw_bounding_boxes(channels, unknown):
+    def drawn(x, boxes):
+        chosen = tf.image.draw_bounding_boxes(x, boxes, floats(3, 4))
+        return chosen, raw.DrawBoundingBoxes(images=x, boxes=boxes)
+
+    boxes = floats(2, 12, 4) * np.float32(0.3) + np.float32([0.3, 0.3, 0.7, 0.7])
+    check(drawn, floats(2, 19, 24, channels), boxes, unknown=unknown[:2])
 
 
 @shapes

@@ -15,6 +15,7 @@ from tflkit.legalize.complex_values import Complex
 
 _LONGEST_BY_MATRIX = 128
 _LONGEST_PRIME_BY_MATRIX = 256
+_LONGEST_FASTER_THAN_BUILTIN = 4096  # XNNPACK runs the matrix products, but not RFFT2D
 _POWERS_OF_TWO = 2 ** np.arange(1, 31, dtype=INT32)
 
 
@@ -24,7 +25,7 @@ def fft(z: Complex) -> Complex:
         return _by_convolution(z)
     factor = max(divisor for divisor in range(1, math.isqrt(length) + 1) if length % divisor == 0)
     if length <= (_LONGEST_PRIME_BY_MATRIX if factor == 1 else _LONGEST_BY_MATRIX):
-        return z.product(Complex.of_array(_roots(length, length, length)), emit.matmul) if length > 1 else z
+        return z.product(Complex.of_array(_roots(length, length, length)), _times) if length > 1 else z
     return _by_convolution(z) if factor == 1 else _by_factors(z, factor, length // factor)
 
 
@@ -38,10 +39,19 @@ def real_fft(x: Value) -> Complex:
     """The bins up to the Nyquist frequency."""
     length = x.shape[-1]
     if isinstance(length, int) and length <= _LONGEST_BY_MATRIX:
-        return Complex(x).product(Complex.of_array(_roots(length, length // 2 + 1, length)), emit.matmul)
-    if suits_builtin(length):
-        return _by_builtin(x)
-    return fft(Complex(x)).map(lambda part: fitted(part, length // 2 + 1))
+        return Complex(x).product(Complex.of_array(_roots(length, length // 2 + 1, length)), _times)
+    is_long = isinstance(length, int) and length > _LONGEST_FASTER_THAN_BUILTIN
+    spectrum = builtin_real_fft(x) if is_long and suits_builtin(length) else fft(Complex(x))
+    # The bins that mirror themselves are real. Rounding noise there would flip their phase between pi and -pi.
+    inner = emit.window(spectrum.imag, [*[0] * (x.rank - 1), 1], [*[-1] * (x.rank - 1), (length - 1) // 2])
+    imag = emit.pad(inner, [*[(0, 0)] * (x.rank - 1), (1, 1 - length % 2)])
+    return Complex(fitted(spectrum.real, length // 2 + 1), imag)
+
+
+def builtin_real_fft(x: Value) -> Complex:
+    """For a length that is a power of two. The kernel computes in float64."""
+    spectrum = Complex.of_tensor(ops.RFFT2D(emit.reshape(x, [-1, 1, x.shape[-1]]), [1, x.shape[-1]]))
+    return spectrum.map(lambda part: emit.reshape(part, [*x.shape[:-1], part.shape[-1]]))
 
 
 def inverse_real_fft(half: Complex, length: Size) -> Value:
@@ -50,7 +60,7 @@ def inverse_real_fft(half: Complex, length: Size) -> Value:
         bins = np.arange(length // 2 + 1)
         occurrences = np.where(2 * bins % length == 0, 1, 2)[:, None]
         basis = Complex.of_array(_roots(len(bins), length, length) * occurrences / length)
-        return emit.matmul(half.real, basis.real) + emit.matmul(half.imag, basis.imag)
+        return _times(half.real, basis.real) + _times(half.imag, basis.imag)
     # The Hartley transform is real, is read off a spectrum, and is its own inverse.
     hartley = _hartley(half / emit.as_float(length), length)
     return _hartley(real_fft(hartley), length)
@@ -76,9 +86,8 @@ def _roots(rows: int, columns: int, length: int) -> Array:
     return np.asarray(np.exp(-2j * np.pi * turns).round(14))
 
 
-def _by_builtin(x: Value) -> Complex:
-    spectrum = Complex.of_tensor(ops.RFFT2D(emit.reshape(x, [-1, 1, x.shape[-1]]), [1, x.shape[-1]]))
-    return spectrum.map(lambda part: emit.reshape(part, [*x.shape[:-1], part.shape[-1]]))
+def _times(rows: Value, matrix: Value) -> Value:
+    return emit.matmul(rows, matrix) if rows.rank > 1 else emit.matmul(rows[None], matrix)[0]
 
 
 def _by_factors(z: Complex, height: int, width: int) -> Complex:
@@ -97,7 +106,7 @@ def _by_convolution(z: Complex) -> Complex:
     [period] = steps.shape
 
     def cyclic_fft(signal: Complex) -> Complex:
-        real, imag = (_whole(_by_builtin(part), period) for part in (signal.real, signal.imag))
+        real, imag = (_whole(builtin_real_fft(part), period) for part in (signal.real, signal.imag))
         return Complex(real.real - imag.imag, real.imag + imag.real)
 
     chirp = _chirp(emit.arange(length), length)

@@ -14,10 +14,10 @@ _SMALLEST_BAND_ENERGY = 1e-12
 
 @lowers("AudioSpectrogram")
 def spectrogram(audio: Value, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Value:
-    """From [samples, channels] to [channels, frames, bins]."""
+    """From [samples, channels] to [channels, frames, bins]. TensorFlow computes it in float64, as RFFT2D does."""
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     frames = emit.frames(emit.transpose(audio, (1, 0)), 1, window_size, stride) * hann
-    power = fourier.real_fft(fourier.fitted(frames, 1 << (window_size - 1).bit_length())).power()
+    power = fourier.builtin_real_fft(fourier.fitted(frames, 1 << (window_size - 1).bit_length())).power()
     return power if magnitude_squared else ops.SQRT(power)
 
 

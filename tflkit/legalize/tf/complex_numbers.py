@@ -9,7 +9,7 @@ from tflkit.errors import ConversionError
 from tflkit.ir import Const, DType, Value, as_value
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize.complex_values import Complex
-from tflkit.legalize.operands import Lowered, narrowed
+from tflkit.legalize.operands import Lowered, carried, narrowed
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.walker import Site
 
@@ -67,6 +67,11 @@ def cast(z: Complex, *, DstT: DType, site: Site) -> Sequence[Lowered]:
     if DstT.kind == "c":
         return [z]
     return _on_reals(site, [z.real])
+
+
+@lowers("Bitcast", of=Complex)
+def bitcast(z: Complex, *, T: DType, type: DType) -> Lowered:
+    return carried(ops.BITCAST(z.as_output(T), dtype=type))
 
 
 @lowers("ConjugateTranspose", of=object)

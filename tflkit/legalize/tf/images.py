@@ -1,18 +1,22 @@
 """Resizing, cropping and warping images."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tflkit import emit, ops
-from tflkit.errors import ConversionError
 from tflkit.ir import Operand, Size, Value, as_value
 from tflkit.ir.dtypes import FLOAT32
-from tflkit.legalize.operands import narrowed
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.walker import Site
 
 Reader: TypeAlias = Callable[[Value, Value], Value]
 """From rows and columns, which broadcast to [images, height, width], to the pixels there."""
+
+_BOX_COLOURS = (
+    *((1, 1, 0, 1), (0, 0, 1, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0.5, 0, 0.5, 1)),
+    *((0.5, 0.5, 0, 1), (0.5, 0, 0, 1), (0, 0, 0.5, 1), (0, 1, 1, 1), (1, 0, 1, 1)),
+)
 
 
 @lowers("ResizeArea")
@@ -39,9 +43,13 @@ def crop_and_resize(
     height, width = emit.sizes_from(size)
     rows = emit.expand_dims(_spread(boxes[:, 0:1], boxes[:, 2:3], height, x.shape[1]), 2)
     columns = emit.expand_dims(_spread(boxes[:, 1:2], boxes[:, 3:4], width, x.shape[2]), 1)
+    rows_inside, columns_inside = _inside(rows, x.shape[1]), _inside(columns, x.shape[2])
     sample = _nearest if method == "nearest" else _bilinear
-    crops = sample(_reader(x, sources), rows, columns)
-    crops = emit.where(_within(x, rows, columns), crops, extrapolation_value)
+    # A point just outside the image takes nothing from the edge.
+    position = emit.where(rows_inside, rows, -1), emit.where(columns_inside, columns, -1)
+    crops = sample(_reader(x, sources, extrapolation_value), *position)
+    if math.isinf(extrapolation_value):  # interpolation has made it a NaN
+        crops = emit.where(emit.expand_dims(rows_inside & columns_inside, -1), crops, extrapolation_value)
     return emit.reshape(crops, [boxes.shape[0], height, width, x.shape[3]])
 
 
@@ -63,8 +71,8 @@ def projective_transform(
     rows = _folded((terms[3] * across + terms[4] * down + terms[5]) / depth, x.shape[1], fill_mode)
     filler = emit.cast(emit.cast(as_value(fill_value), x.dtype), FLOAT32)
     sample = _nearest if interpolation == "NEAREST" else _bilinear
-    pixels = sample(_filling_reader(x, filler), rows, columns)
-    pixels = emit.where(emit.expand_dims(ops.EQUAL(depth, 0), -1), filler, pixels)
+    position = (emit.where(ops.EQUAL(depth, 0), -1, coordinates) for coordinates in (rows, columns))
+    pixels = sample(_reader(x, emit.arange(x.shape[0]), filler), *position)
     return emit.reshape(emit.cast(pixels, x.dtype), [x.shape[0], height, width, x.shape[3]])
 
 
@@ -76,11 +84,10 @@ def glimpse(
     *,
     centered: bool = True,
     normalized: bool = True,
+    uniform_noise: bool = True,
     noise: str = "uniform",
     site: Site,
 ) -> Value:
-    if noise != "zero":
-        raise ConversionError("it fills the outside of the image with noise; export it with noise='zero'")
     image_size, glimpse_size = emit.cast(emit.int32(x.shape[1:3]), FLOAT32), emit.cast(size, FLOAT32)
     first_version = site.record.op == "ExtractGlimpse"
     corners = offsets * image_size if normalized else offsets
@@ -91,7 +98,45 @@ def glimpse(
     top, left = emit.unstack(emit.reshape(_truncated(corners), [-1, 2, 1, 1]), 1)
     height, width = emit.sizes_from(size)
     rows, columns = top + emit.expand_dims(emit.arange(height, FLOAT32), 1), left + emit.arange(width, FLOAT32)
-    return _filling_reader(x, 0.0)(rows, columns)
+    pixels = _reader(x, emit.arange(x.shape[0]), 0.0)(rows, columns)
+    if noise == "zero":
+        return pixels
+    background = _noise_like(x, emit.shape_of(pixels), noise == "uniform" if noise else uniform_noise, site)
+    return emit.where(
+        emit.expand_dims(_inside(rows, x.shape[1]) & _inside(columns, x.shape[2]), -1), pixels, background
+    )
+
+
+def _noise_like(x: Value, shape: Value, uniform: bool, site: Site) -> Value:
+    """Uniform noise over the range of each image, or normal noise with the statistics of each channel."""
+    [noise] = site.lower("RandomUniform" if uniform else "RandomStandardNormal", [shape], {"dtype": FLOAT32})
+    assert isinstance(noise, Value)
+    axes = (1, 2, 3) if uniform else (1, 2)
+    low, high = (emit.reduce(op, x, axes, keep_dims=True) for op in (ops.REDUCE_MIN, ops.REDUCE_MAX))
+    if uniform:
+        return low + noise * (high - low)
+    mean, variance = emit.moments(x, axes)
+    return emit.clip(mean + noise * ops.SQRT(variance), low, high)
+
+
+@lowers("DrawBoundingBoxes", "DrawBoundingBoxesV2")
+def draw_boxes(x: Value, boxes: Value, colours: Value | None = None) -> Value:
+    _, height, width, channels = x.shape
+    if colours is None or colours.size == 0:
+        colours = as_value([[1.0]] if channels == 1 else _BOX_COLOURS, FLOAT32)
+    palette = emit.window(colours, [0, 0], [-1, channels])
+    rows, columns = emit.along(emit.arange(height, FLOAT32), 1, 4), emit.along(emit.arange(width, FLOAT32), 2, 4)
+    corners = _truncated(boxes * emit.cast(emit.int32([height - 1, width - 1] * 2), FLOAT32))
+
+    def draw(step: Sequence[Value], canvas: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        box, colour = step
+        top, left, bottom, right = emit.unstack(emit.reshape(box, [-1, 4, 1, 1, 1]), 1)
+        depth = emit.minimum(emit.minimum(rows - top, bottom - rows), emit.minimum(columns - left, right - columns))
+        return [], [emit.where(ops.EQUAL(depth, 0), colour, canvas[0])]
+
+    box_colours = emit.gather(palette, emit.arange(boxes.shape[1]) % as_value(palette.shape[0]))
+    _, [drawn] = emit.scan(draw, [emit.transpose(corners, (1, 0, 2)), box_colours], [x])
+    return drawn
 
 
 def _spread(start: Value, stop: Value, count: Size, length: Size) -> Value:
@@ -107,33 +152,26 @@ def _spread(start: Value, stop: Value, count: Size, length: Size) -> Value:
     return coordinates if isinstance(count, int) else emit.where(gaps > 0, coordinates, middle)
 
 
-def _reader(x: Value, sources: Value) -> Reader:
-    """Positions beyond an edge read the edge. `sources` says which image of the batch each result comes from."""
+def _reader(x: Value, sources: Value, filler: Operand) -> Reader:
+    """`sources` says which image of the batch each result comes from.
+
+    Positions outside read an extra pixel that holds `filler`, which is much faster than replacing them afterwards.
+    """
     batch, height, width, channels = x.shape
-    pixels = emit.reshape(narrowed(x), [batch * height * width, channels])
+    count = batch * height * width
+    pixels = emit.reshape(emit.cast(x, FLOAT32), [count, channels])
+    pixels = emit.concat([pixels, emit.full([1, channels], filler, FLOAT32)])
     first_rows = emit.reshape(sources, [-1, 1, 1]) * as_value(height)
 
-    def index(coordinates: Value, length: Size) -> Value:
-        # The second clip is for a NaN, which becomes an arbitrary integer.
-        return emit.clip(emit.int32(emit.clip(coordinates, 0, emit.as_float(length))), 0, as_value(length - 1))
-
     def read(rows: Value, columns: Value) -> Value:
-        places = (first_rows + index(rows, height)) * as_value(width) + index(columns, width)
-        return emit.cast(emit.gather(pixels, places), FLOAT32)
+        places = (first_rows + emit.int32(rows)) * as_value(width) + emit.int32(columns)
+        return emit.gather(pixels, emit.where(_inside(rows, height) & _inside(columns, width), places, as_value(count)))
 
     return read
 
 
-def _filling_reader(x: Value, filler: Operand) -> Reader:
-    read = _reader(x, emit.arange(x.shape[0]))
-    return lambda rows, columns: emit.where(_within(x, rows, columns), read(rows, columns), filler)
-
-
-def _within(x: Value, rows: Value, columns: Value) -> Value:
-    def inside(coordinates: Value, length: Size) -> Value:
-        return (coordinates >= 0) & (coordinates <= emit.as_float(length - 1))
-
-    return emit.expand_dims(inside(rows, x.shape[1]) & inside(columns, x.shape[2]), -1)
+def _inside(coordinates: Value, length: Size) -> Value:
+    return (coordinates >= 0) & (coordinates <= emit.as_float(length - 1))
 
 
 def _nearest(read: Reader, *position: Value) -> Value:
