@@ -27,6 +27,8 @@ def bits_per_weight(function, x, thorough):
         (floats(256, 256), 32, 32),
         (floats(256, 256, dtype=np.float16), 16, 16),
         (np.append(floats(256**2 - 1, dtype=np.float16), 0.1), 32, 32),
+        (np.append(floats(256**2 - 1, dtype=np.float16), 2.0**-25), 32, 32),
+        (np.append(floats(256**2 - 1, dtype=np.float16), 2.0**16), 32, 32),
         (integers(256, 256, low=-100, high=100), 8, 8),
         (NIBBLES, 8, 4),
     ],

@@ -193,6 +193,10 @@ def test_a_file_that_changes_after_it_was_read(dense_folder):
     os.truncate(dense_folder / DATA, 100)
     with pytest.raises(SourceError, match="changed while"):
         kernel.load()
+
+
+def test_a_file_that_is_deleted_after_it_was_read(dense_folder):
+    [kernel] = [value for value in read_program(dense_folder).variables.values() if isinstance(value, Deferred)]
+    before = kernel.load().copy()
     (dense_folder / DATA).unlink()
-    with pytest.raises(SourceError, match="Cannot read"):
-        kernel.load()
+    np.testing.assert_array_equal(kernel.load(), before)

@@ -10,6 +10,7 @@ from tflkit.emit.arithmetic import cast
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, Dim, DType, Operand, Size, Value, as_value, dims
 from tflkit.ir.dtypes import INT32, STRING
+from tflkit.ir.folding import Folded
 from tflkit.ir.values import normalized_axis
 from tflkit.ops.shapes import reshaped
 
@@ -112,6 +113,9 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
     axes = [x.axis(axis) for axis in permutation]
+    if isinstance(x, Folded) and x.recipe.op is ops.TRANSPOSE:  # so that tied weights are seen to be one tensor
+        x, earlier = x.recipe.inputs
+        axes = [x.axis(earlier.ints()[axis]) for axis in axes]
     moved = [axis for axis in axes if x.shape[axis] != 1]
     shape = [x.shape[axis] for axis in axes]
     keeps_order = sorted(axes) == list(range(x.rank)) and moved == sorted(moved)

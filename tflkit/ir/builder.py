@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tflkit.errors import ConversionError
+from tflkit.ir import dims
 from tflkit.ir import graph as graphs
 from tflkit.ir.dims import Dim
 from tflkit.ir.folding import Recipe, fold_constants, fold_sizes
@@ -126,8 +127,7 @@ class Builder:
         if isinstance(value, Sizes):
             key = (value.type, *value.entries())
             if key not in self._computed_sizes:
-                with self.verbatim():
-                    self._computed_sizes[key] = NOTATION["sizes"](value)
+                self._computed_sizes[key] = self._computed(value)
             return self._computed_sizes[key]
         if value.graph is None:
             return value
@@ -143,6 +143,14 @@ class Builder:
         found = _find_size(size, self.graph.inputs)
         found = found or (self._anchor and _find_size(size, _ancestors(self._anchor))) or self._witnesses.get(size)
         return found or (self.parent.witness(size) if self.parent else None)
+
+    def _computed(self, sizes: Sizes) -> Value:
+        """A loop's bound is worked out before the loop. A shape is not, or kernels could not plan ahead."""
+        if self.parent and sizes.rank == 0:
+            with suppress(UnavailableSize), self.parent.resumed():
+                return self.tensor(self.parent.tensor(sizes))
+        with self.verbatim():
+            return NOTATION["sizes"](sizes)
 
     def _add_node(self, op: Op, inputs: list[Value], options: Mapping[str, Any], types: Sequence[Type]) -> Node:
         position = self._anchor.position if self._anchor else len(self.graph.nodes)
@@ -171,8 +179,16 @@ def _as_values(op: Op, operands: Sequence[Operand | None]) -> list[Value]:
 
 def _infer(op: Op, inputs: Sequence[Value], options: Mapping[str, Any]) -> Sequence[Type]:
     assert op.infer, f"{op.name} has no type rule"
+    start = dims.mark()
     types = op.infer(*inputs, **{name: option for name, option in options.items() if name in op.parameters})
-    return [types] if isinstance(types, Type) else types
+    types = [types] if isinstance(types, Type) else types
+    if dims.mark() == start + 1:
+        return types
+    # A new unknown can be learnt at run time only as a whole size of the result, and not as a term of one.
+    return [
+        type.with_shape(dims.unknown() if dims.depends_on_newer(size, start) else size for size in type.shape)
+        for type in types
+    ]
 
 
 def _empty_results(types: Sequence[Type]) -> list[Value] | None:

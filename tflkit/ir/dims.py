@@ -87,6 +87,24 @@ def unknown() -> Dim:
     return of_atom(Atom("symbol", next(_serials)))
 
 
+def mark() -> int:
+    """A point in time, for `depends_on_newer`."""
+    return next(_serials)
+
+
+def depends_on_newer(size: Size, since: int) -> bool:
+    """Whether `size` is arithmetic on an unknown that was made after the mark `since`."""
+
+    def has_newer(terms: Terms) -> bool:
+        return any(atom.serial > since or any(map(has_newer, atom.operands)) for atoms, _ in terms for atom in atoms)
+
+    match _terms(size):
+        case [[[Atom("symbol")], 1]]:
+            return False
+        case terms:
+            return has_newer(terms)
+
+
 def of_atom(atom: Atom) -> Dim:
     return Dim((((atom,), 1),))
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tflkit.ir import builder
 from tflkit.ir.op import Op
 from tflkit.ir.types import Type
@@ -71,11 +69,9 @@ class Node:
     @property
     def version(self) -> tuple[int, str]:
         """The lowest version of the op that is true of this node, and the first release that has that version."""
-        for version, (release, condition) in reversed(list(self.op.versions.items())):
-            if callable(condition):
-                if condition(self):
-                    return version, release
-            elif self.data_inputs[0].dtype in ((condition,) if isinstance(condition, np.dtype) else condition):
+        dtype = self.data_inputs[0].dtype if self.op.versions else None
+        for version, release, condition in self.op.version_rules:
+            if condition(self) if callable(condition) else dtype in condition:
                 return version, release
         return 1, self.op.since
 

@@ -86,6 +86,14 @@ class Op:
         return frozenset(keyword_names(self.infer) if self.infer else ())
 
     @cached_property
+    def version_rules(self) -> Sequence[tuple[int, str, frozenset[DType] | Callable[[Node], object]]]:
+        """`versions`, highest first, with the types as sets."""
+        return [
+            (version, release, test if callable(test) else frozenset(test if isinstance(test, tuple) else [test]))
+            for version, (release, test) in sorted(self.versions.items(), reverse=True)
+        ]
+
+    @cached_property
     def defaults(self) -> Mapping[str, Any]:
         return getattr(self.infer, "__kwdefaults__", None) or {}
 

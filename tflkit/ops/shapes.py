@@ -60,13 +60,9 @@ def _pad(x: Array, paddings: Array, value: Array | int = 0) -> Array:
 
 
 def _padded(x: Value, paddings: Value) -> Type:
-    amounts = paddings.entries()
+    amounts = sizes_in(paddings)
     require(len(amounts) == 2 * x.rank, f"it needs two paddings for each axis of {x.type}")
-    # An unknown amount must not become a term of a size, since no tensor's shape could tell it later.
-    return x.type.with_shape(
-        dims.unknown() if before is None or after is None else size + before + after
-        for size, before, after in zip(x.shape, amounts[::2], amounts[1::2], strict=True)
-    )
+    return x.type.with_shape(size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape))
 
 
 def _bitcast(x: Array, *, dtype: DType) -> Array:

@@ -31,7 +31,7 @@ def split_large_depthwise(node: Node) -> Value | None:
     if not 1 < len(parts) <= _MOST_DEPTHWISE_PARTS:
         return None
     dilations = node.options["dilation_h_factor"], node.options["dilation_w_factor"]
-    terms = []
+    terms: list[Value] = []
     for rows, columns in parts:
         if len(rows) < strides_of(node)[0] or len(columns) < strides_of(node)[1]:
             return None  # "SAME" does not center a window that is narrower than its stride
@@ -51,7 +51,8 @@ def split_large_depthwise(node: Node) -> Value | None:
 
 
 def _small_parts(whole: Taps) -> list[Taps]:
-    pending, parts = [whole], []
+    pending = [whole]
+    parts: list[Taps] = []
     while pending and len(parts) <= _MOST_DEPTHWISE_PARTS:
         rows, columns = pending.pop()
         if len(rows) * len(columns) <= _MOST_DEPTHWISE_TAPS:

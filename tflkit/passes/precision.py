@@ -14,6 +14,7 @@ from tflkit.passes.sharing import origin
 _SMALLEST_WORTH_AN_OP = 16 << 10
 _SMALLEST_IF_THOROUGH = 512
 _SAMPLE = 64
+_CHUNK = 1 << 16
 _AS_IS = Quantization((1.0,), (0,))
 
 
@@ -91,8 +92,20 @@ class _Narrower:
 
 
 def _fits(array: Array, dtype: DType) -> bool:
+    elements = array.ravel("K")
+    chunks = (elements[start : start + _CHUNK] for start in range(0, elements.size, _CHUNK))
     with np.errstate(all="ignore"):
-        return array.astype(dtype).astype(array.dtype).tobytes() == array.tobytes()
+        if (array.dtype, dtype) == (FLOAT32, FLOAT16):
+            return all(map(_is_float16, chunks))
+        return all(chunk.astype(dtype).astype(array.dtype).tobytes() == chunk.tobytes() for chunk in chunks)
+
+
+def _is_float16(x: Array) -> bool:
+    """Ten bits of mantissa, in steps of 2^-24 at the finest. NumPy's own conversion is ten times as slow."""
+    if np.bitwise_or.reduce(x.view(np.uint32)) & 0x1FFF:
+        return False
+    steps = x * np.float32(2**24)
+    return bool(-65504 <= x.min() <= x.max() <= 65504 and (np.rint(steps) == steps).all())
 
 
 def _has_whole_bytes(gather: Node) -> bool:

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -108,18 +109,20 @@ class Checkpoint:
 
 
 class _Shard:
-    """One data file. It is opened anew for each tensor, so nothing stays open or mapped longer than its array."""
+    """One data file. It stays open, so a model can be saved after its source is gone; each tensor is mapped apart."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with opened(path) as file:
-            status = os.fstat(file.fileno())
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
         self.size = status.st_size
         self._version = _version(status)
 
     def read(self, offset: int, size: int) -> Array:
         try:
-            with self.path.open("rb", buffering=0) as file:
+            with open(self._descriptor, "rb", buffering=0, closefd=False) as file:
                 if _version(os.fstat(file.fileno())) != self._version:
                     raise SourceError(f"{str(self.path)!r} changed while it was in use. Convert the model again.")
                 if size < LARGE_BYTES:
