@@ -132,6 +132,6 @@ def _placeholders(graph: Function, outputs: Sequence[Port], cuts: Iterable[Port]
         record: Record | None = graph.records.get(port.node)
         if record and port not in seen:
             seen.add(port)
-            pending.extend(record.inputs)
+            pending.extend([*record.inputs, *map(Port, record.after)])
             if record.op in PLACEHOLDERS:
                 yield record.name

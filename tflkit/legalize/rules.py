@@ -1,6 +1,8 @@
 """The table of rules that lower TensorFlow ops."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
@@ -23,8 +25,10 @@ _OTHER_FAMILIES: tuple[str, ...] = (
     "squeezed",
     "control",
     "lists",
+    "recurrent",
     "tables",
     "updates",
+    "xla",
     "audio",
     "colours",
     "complex_numbers",
@@ -54,6 +58,8 @@ class Rule(NamedTuple):
 
 RULES: dict[str, dict[type, Rule]] = {}
 
+_overrides: ContextVar[Mapping[str, dict[type, Rule]]] = ContextVar("overrides")
+
 
 def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False) -> Callable[[Function], Function]:
     """Register a rule for TensorFlow ops.
@@ -76,6 +82,20 @@ def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False
 
 def rules_for(op: str) -> dict[type, Rule]:
     """The op's rules, by the kind of operand that they are for."""
+    return _overrides.get({}).get(op) or own_rules_for(op)
+
+
+@contextmanager
+def overriding(rules: Mapping[str, dict[type, Rule]]) -> Iterator[None]:
+    """Put `rules` before tflkit's own, in this thread and for this long."""
+    token = _overrides.set(rules)
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def own_rules_for(op: str) -> dict[type, Rule]:
     load_families(_COMMON_FAMILIES)
     if op not in RULES:
         load_families(_OTHER_FAMILIES)

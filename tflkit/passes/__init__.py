@@ -14,7 +14,7 @@ from tflkit.passes.cpu_kernels import suit_cpu_kernels as suit_cpu_kernels
 from tflkit.passes.fused_activations import fuse_activations, split_activations
 from tflkit.passes.outputs import separate_outputs
 from tflkit.passes.precision import narrow_constants as narrow_constants
-from tflkit.passes.regions import separate_region_results
+from tflkit.passes.regions import optimize_regions, separate_region_results
 from tflkit.passes.simplify import simplify
 from tflkit.passes.storage import store_tied_weights_once, unfold_grown_constants
 from tflkit.passes.strides import move_strides_up
@@ -31,6 +31,7 @@ Pass: TypeAlias = Callable[[Graph], None] | WholeModule
 
 OPTIMIZATIONS: tuple[Pass, ...] = (
     split_activations,
+    WholeModule(optimize_regions),
     WholeModule(simplify),
     move_strides_up,
     fuse_activations,

@@ -1,8 +1,17 @@
-"""Fitting branches and loop bodies to the way that the runtime hands their results over."""
+"""The passes for branches and loop bodies that every conversion runs."""
 
 from tflkit import ops
-from tflkit.ir import Builder, Const, Graph, Value
+from tflkit.ir import Builder, Const, Graph, Module, Value
 from tflkit.passes.outputs import copy
+
+_OF_REGIONS = (ops.WHILE, ops.IF, ops.DYNAMIC_UPDATE_SLICE)
+
+
+def optimize_regions(module: Module) -> None:
+    if any(node.op in _OF_REGIONS for graph in module.roots for node in graph.nodes):
+        from tflkit.passes.loops import optimize_loops  # most models have none
+
+        optimize_loops(module)
 
 
 def separate_region_results(graph: Graph) -> None:
