@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tflkit import ops
+from tflkit.emit.arithmetic import where
 from tflkit.emit.indexing import slice_axis
 from tflkit.emit.reductions import total
-from tflkit.emit.shapes import expand_dims, reshape, transpose
+from tflkit.emit.shapes import along, arange, expand_dims, reshape, transpose
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, Value, dims
 
@@ -17,7 +18,7 @@ Labelled = tuple[Value, list[str]]
 
 def matmul(x: Value, y: Value, transpose_x: bool = False, transpose_y: bool = False) -> Value:
     """Multiply the last two axes, and broadcast the others."""
-    if not x.is_float:  # no kernel multiplies plain integer matrices
+    if not x.is_float or 0 in (*x.shape, *y.shape):  # no kernel multiplies plain integer matrices, or empty ones
         rows, columns = _swapped(x) if transpose_x else x, y if transpose_y else _swapped(y)
         return total(expand_dims(rows, -2) * expand_dims(columns, -3), -1)
     if isinstance(y, Const) and y.rank <= x.rank and dims.product(y.shape[:-2]) == 1 and y.size != 0:
@@ -34,7 +35,7 @@ def einsum(equation: str, *operands: Value) -> Value:
     for index, other in enumerate(others):
         still_needed = [*output, *(label for _, labels in others[index + 1 :] for label in labels)]
         result = _contract(result, other, still_needed)
-    return _arranged(_summed(result, output), output)
+    return _on_diagonals(_summed(result, output), output)
 
 
 def _swapped(x: Value) -> Value:
@@ -63,6 +64,17 @@ def _arranged(operand: Labelled, order: Sequence[str]) -> Value:
     return transpose(x, [labels.index(label) for label in order])
 
 
+def _on_diagonals(operand: Labelled, order: Sequence[str]) -> Value:
+    """Like `_arranged`, but a label may occur twice. The result is then zero where its two indices differ."""
+    first_uses = [order.index(label) for label in order]
+    repeats = [axis for axis, first in enumerate(first_uses) if first != axis]
+    x = expand_dims(_arranged(operand, list(dict.fromkeys(order))), *repeats)
+    for axis in repeats:
+        steps = arange(x.shape[first_uses[axis]])
+        x = where(ops.EQUAL(along(steps, axis, x.rank), along(steps, first_uses[axis], x.rank)), x, 0)
+    return x
+
+
 def _summed(operand: Labelled, kept: Sequence[str]) -> Labelled:
     x, labels = operand
     unwanted = [axis for axis, label in enumerate(labels) if label not in kept]
@@ -88,12 +100,16 @@ def _contract(left: Labelled, right: Labelled, kept: Sequence[str]) -> Labelled:
     inner = [label for label in left[1] if label in right[1] and label not in kept]
     rows = [label for label in left[1] if label not in right[1]]
     columns = [label for label in right[1] if label not in left[1]]
+    if not inner:  # nothing is summed, so broadcasting does it
+        labels = batch + rows + columns
+        x, y = (_grouped(side, [[label] if label in side[1] else [] for label in labels]) for side in (left, right))
+        return x * y, labels
     if not batch and isinstance(right[0], Const):
         x = _grouped(left, [*([label] for label in rows or [""]), inner])  # the rows keep their axes
         product = matmul(x, _grouped(right, [columns, inner]), transpose_y=True)
     else:
         leading = [[label] for label in batch]
-        inner_last = bool(inner) and right[1][-1] == inner[-1]
+        inner_last = right[1][-1] == inner[-1]
         y = _grouped(right, [*leading, columns, inner] if inner_last else [*leading, inner, columns])
         product = matmul(_grouped(left, [*leading, rows, inner]), y, transpose_y=inner_last)
     sizes = dict(zip(left[1] + right[1], left[0].shape + right[0].shape, strict=True))

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from tflkit import ops
-from tflkit.emit.shapes import move_axis, squeeze
+from tflkit.emit.shapes import full, move_axis, squeeze
 from tflkit.ir import Op, Value
 
 __all__ = ["along_last_axis", "mean", "moments", "reduce", "softmax", "total"]
@@ -15,7 +17,17 @@ def reduce(op: Op, x: Value, axes: int | Iterable[int] | None = None, keep_dims:
     reduced = sorted({x.axis(axis) for axis in listed})
     if all(x.shape[axis] == 1 for axis in reduced):
         return x if keep_dims else squeeze(x, *reduced)
-    return op(x, reduced, keep_dims=keep_dims)
+    if 0 not in x.shape:
+        return op(x, reduced, keep_dims=keep_dims)
+    filled = full([1 if axis in reduced else size for axis, size in enumerate(x.shape)], _of_nothing(op, x), x.dtype)
+    return filled if keep_dims else squeeze(filled, *reduced)
+
+
+def _of_nothing(op: Op, x: Value) -> float:
+    if op in (ops.REDUCE_MAX, ops.REDUCE_MIN):
+        lowest, highest = (-np.inf, np.inf) if x.is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return lowest if op is ops.REDUCE_MAX else highest
+    return np.nan if op is ops.MEAN and x.is_float else op in (ops.REDUCE_PROD, ops.REDUCE_ALL)
 
 
 def total(x: Value, axes: int | Iterable[int] | None = None, keep_dims: bool = False) -> Value:

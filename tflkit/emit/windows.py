@@ -97,8 +97,8 @@ def pool(op: Op, x: Value, window: Sequence[int], strides: Sequence[int], paddin
     if not isinstance(padding, str):
         lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
         x, padding = pad(x, [(0, 0), *padding, (0, 0)], lowest), "VALID"
-    if all(size == 1 for size in (*window, *strides)):
-        return x
+    if all(size == 1 for size in window):  # XNNPACK refuses such a pool, or ignores its strides
+        return x[(slice(None), *(slice(None, None, stride) for stride in strides))]
     if x.rank == 3:
         return squeeze(pool(op, expand_dims(x, 1), (1, *window), (1, *strides), padding), 1)
     if x.rank == 4:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tflkit.ir import Array, Size, Type, Value, dims
-from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32
+from tflkit.ir import Array, DType, Size, Type, Value, dims
+from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32
 from tflkit.ir.op import AxisRoles
 from tflkit.ir.values import normalized_axis
 from tflkit.ops.registry import (
@@ -83,10 +83,14 @@ def _scatter(indices: Array, updates: Array, shape: Array) -> Array:
               7: ("2.21", input_named(0, "int4")), 8: ("2.23", FLOAT16)},
 )
 def SLICE(x: Value, begin: Value, size: Value) -> Type:
-    shape = []
-    for whole, start, length in zip(x.shape, sizes_in(begin), sizes_in(size), strict=True):
-        shape.append(whole - start if length == -1 else length)
-        spare = whole - start - shape[-1]
+    shape: list[Size] = []
+    for whole, start, length in zip(x.shape, begin.entries(), size.entries(), strict=True):
+        if length is None or (start is None and length == -1):
+            shape.append(dims.unknown())
+            continue
+        room = whole - (start or 0)
+        shape.append(room if length == -1 else length)
+        spare = room - shape[-1]
         require(not isinstance(spare, int) or spare >= 0, f"a slice reaches outside {x.type}")
     return x.type.with_shape(shape)
 
@@ -156,6 +160,24 @@ def DYNAMIC_UPDATE_SLICE(x: Value, update: Value, start: Value) -> Type:
 def ONE_HOT(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Type:
     at = normalized_axis(axis, indices.rank + 1)
     return Type(on.dtype, (*indices.shape[:at], *sizes_in(depth), *indices.shape[at:]))
+
+
+@builtin(options="UniqueOptions", since="1.14", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8, INT16))
+def UNIQUE(x: Value, *, idx_out_type: DType = INT32) -> list[Type]:
+    """The distinct elements of a vector in the order that they appear, and where each element is among them."""
+    return [x.type.with_shape([dims.unknown()]), Type(idx_out_type, x.shape)]
+
+
+@builtin(options="BucketizeOptions", since="2.8", dtypes=(FLOAT32, FLOAT64, INT32, INT64))
+def BUCKETIZE(x: Value) -> Type:
+    return Type(INT32, x.shape)
+
+
+@builtin(
+    options="ReverseSequenceOptions", since="1.14", dtypes=(FLOAT32, INT32, INT64, UINT8, INT16), moves_data=True,
+)
+def REVERSE_SEQUENCE(x: Value, lengths: Value) -> Type:
+    return x.type
 
 
 @builtin(

@@ -47,6 +47,14 @@ def _position(name: str, find: Callable[..., Any], options: str) -> Op:
     )
 
 
+def _mean(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+    if x.dtype.kind not in "iu":
+        return np.mean(x, axis, keepdims=keepdims)
+    total = np.sum(x, axis, keepdims=keepdims)
+    count = x.size // max(total.size, 1)
+    return (total - np.fmod(total, count)) // count  # towards zero, and exact beyond 2**53
+
+
 def _log_softmax(x: Array) -> Array:
     shifted = x - x.max(axis=-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
@@ -64,7 +72,7 @@ _EXTREME_VERSIONS = {2: ("1.14", INT8), 3: ("2.5", INT16)}
 
 # fmt: off
 SUM = _reduction("SUM", np.sum, "1.10", on_sizes=True, scaling=FREE_SCALE, versions={2: ("1.15", INT8)})
-MEAN = _reduction("MEAN", np.mean, "1.6", scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
+MEAN = _reduction("MEAN", _mean, "1.6", scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
 REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, "1.11", on_sizes=True, versions={2: ("2.6", (INT8, INT16))})
 REDUCE_MAX = _reduction("REDUCE_MAX", np.max, "1.11", scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
 REDUCE_MIN = _reduction("REDUCE_MIN", np.min, "1.11", scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)

@@ -42,12 +42,24 @@ _MOVES: dict[str, Any] = {"moves_data": True, "scaling": SHARED_SCALE}
 _COMMON = (FLOAT32, INT32, INT64, INT8, UINT8, INT16)
 
 
+def _unless_computed(size: Size, *parameters: Value) -> Size:
+    """A number that only the runtime learns must not become a term of a size: no shape could tell it later."""
+    return dims.unknown() if any(None in parameter.entries() for parameter in parameters) else size
+
+
+def _margins(amounts: Value) -> list[Size | None]:
+    """The sum of each (before, after) pair, or None where only the runtime learns it."""
+    entries = amounts.entries()
+    pairs = zip(entries[::2], entries[1::2], strict=True)
+    return [None if before is None or after is None else before + after for before, after in pairs]
+
+
 def reshaped(x: Value, shape: Value) -> tuple[Size, ...]:
     """The sizes in `shape`, with a -1 worked out."""
     sizes = sizes_in(shape)
     if -1 in sizes:
         rest = dims.product(size for size in sizes if size != -1)
-        sizes[sizes.index(-1)] = x.size // rest if rest != 0 else 0
+        sizes[sizes.index(-1)] = _unless_computed(x.size // rest if rest != 0 else 0, shape)
     if not dims.may_equal(dims.product(sizes), x.size) or any(size < 0 for size in sizes if isinstance(size, int)):
         raise ConversionError(f"{x.type} cannot be reshaped to {shape.entries()}")
     return tuple(sizes)
@@ -193,7 +205,7 @@ def SPLIT_V(x: Value, sizes: Value, axis: Value, *, num_splits: int) -> list[Typ
     if not isinstance(axis, Const):
         return [x.type.with_shape(dims.unknown() for _ in x.shape) for _ in range(num_splits)]
     along, lengths = x.axis(axis.item()), sizes_in(sizes)
-    rest = x.shape[along] - sum(length for length in lengths if length != -1)
+    rest = _unless_computed(x.shape[along] - sum(length for length in lengths if length != -1), sizes)
     return [x.type.with_shape(replaced(x.shape, along, rest if length == -1 else length)) for length in lengths]
 
 
@@ -202,7 +214,8 @@ def SPLIT_V(x: Value, sizes: Value, axis: Value, *, num_splits: int) -> list[Typ
     layout=AxisRoles(rows=(1,)), versions={2: ("2.2", STRING), 3: ("2.8", INT8)}, **_MOVES,
 )
 def TILE(x: Value, multiples: Value) -> Type:
-    return x.type.with_shape(size * times for size, times in zip(x.shape, sizes_in(multiples), strict=True))
+    pairs = zip(x.shape, multiples.entries(), strict=True)
+    return x.type.with_shape(dims.unknown() if times is None else size * times for size, times in pairs)
 
 
 @builtin(
@@ -231,7 +244,7 @@ def RANGE(start: Value, limit: Value, delta: Value) -> Type:
     if all(isinstance(bound, Const) for bound in (start, limit, delta)):
         length = _range_length(start.array, limit.array, delta.array)
     elif not start.is_float and delta.entries() == [1]:
-        length = sizes_in(limit)[0] - sizes_in(start)[0]
+        length = _unless_computed(sizes_in(limit)[0] - sizes_in(start)[0], start, limit)
     return Type(common_dtype([start, limit, delta]), (length,))
 
 
@@ -289,16 +302,20 @@ _BATCH_VERSIONS = {2: ("1.14", INT8), 3: ("2.3", lambda node: node.output.rank !
 @builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def SPACE_TO_BATCH_ND(x: Value, block: Value, paddings: Value) -> Type:
     """For ranks 3 and 4, with a block size for each axis but the first and the last."""
-    blocks, amounts = sizes_in(block), sizes_in(paddings)
-    spatial = [(x.shape[i + 1] + amounts[2 * i] + amounts[2 * i + 1]) // size for i, size in enumerate(blocks)]
-    return x.type.with_shape((x.shape[0] * dims.product(blocks), *spatial, *x.shape[len(blocks) + 1 :]))
+    blocks = sizes_in(block)
+    rows = zip(x.shape[1:], blocks, _margins(paddings), strict=False)
+    spatial = [dims.unknown() if margin is None else (size + margin) // width for size, width, margin in rows]
+    outer = [_unless_computed(size, block) for size in (x.shape[0] * dims.product(blocks), *spatial)]
+    return x.type.with_shape((*outer, *x.shape[len(outer) :]))
 
 
 @builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def BATCH_TO_SPACE_ND(x: Value, block: Value, crops: Value) -> Type:
-    blocks, amounts = sizes_in(block), sizes_in(crops)
-    spatial = [x.shape[i + 1] * size - amounts[2 * i] - amounts[2 * i + 1] for i, size in enumerate(blocks)]
-    return x.type.with_shape((x.shape[0] // dims.product(blocks), *spatial, *x.shape[len(blocks) + 1 :]))
+    blocks = sizes_in(block)
+    rows = zip(x.shape[1:], blocks, _margins(crops), strict=False)
+    spatial = [dims.unknown() if margin is None else size * width - margin for size, width, margin in rows]
+    outer = [_unless_computed(size, block) for size in (x.shape[0] // dims.product(blocks), *spatial)]
+    return x.type.with_shape((*outer, *x.shape[len(outer) :]))
 
 
 _RESIZES: dict[str, Any] = {"dtypes": (FLOAT32,), "scaling": SHARED_SCALE}

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tflkit import emit, ops
-from tflkit.errors import ConversionError
 from tflkit.ir import Const, DType, Value, as_value, dims
 from tflkit.ir.dtypes import INT32
+from tflkit.legalize.axes import for_axis
+from tflkit.legalize.operands import Lowered
 from tflkit.legalize.rules import lowers
 from tflkit.readers.records import DeclaredShape
+
+IGNORE = "IGNORE"
+"""The `bad_indices_policy` under which an index out of range is no error."""
 
 
 @lowers("Shape", "ShapeN", "VariableShape")
@@ -42,14 +46,21 @@ def reshape(x: Value, shape: Value) -> Value:
 
 @lowers("ExpandDims")
 def expand_dims(x: Value, axis: Value) -> Value:
-    return emit.expand_dims(x, axis.item())
+    if isinstance(axis, Const):
+        return emit.expand_dims(x, axis.item())
+    at, axes = emit.reshape(emit.int32(axis), []) % (x.rank + 1), emit.arange(x.rank + 1)
+    sources = emit.where(axes < at, axes, emit.where(axes > at, axes - 1, x.rank))
+    return ops.RESHAPE(x, emit.gather(as_value([*x.shape, 1]), sources))
 
 
 @lowers("Squeeze")
-def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    if not squeeze_dims and not x.is_static:
-        raise ConversionError(f"the rank of its result depends on the sizes in {x.type}; give shapes with --input")
-    return emit.squeeze(x, *(squeeze_dims or [axis for axis, size in enumerate(x.shape) if size == 1]))
+def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Lowered:
+    y = emit.squeeze(x, *(squeeze_dims or [axis for axis, size in enumerate(x.shape) if size == 1]))
+    if squeeze_dims or y.is_static:
+        return y
+    from tflkit.legalize.tf.squeezed import Squeezed  # and with it, the rules that take one
+
+    return Squeezed(y)
 
 
 @lowers("Transpose")
@@ -61,12 +72,14 @@ def transpose(x: Value, permutation: Value) -> Value:
 
 @lowers("ConcatV2")
 def concat_v2(*parts_and_axis: Value) -> Value:
-    return emit.concat(parts_and_axis[:-1], parts_and_axis[-1].item())
+    return concat(parts_and_axis[-1], *parts_and_axis[:-1])
 
 
 @lowers("Concat")
 def concat(axis: Value, *parts: Value) -> Value:
-    return emit.concat(parts, axis.item())
+    columns = zip(*(part.shape for part in parts), strict=False)
+    uneven = [at for at, sizes in enumerate(columns) if len({size for size in sizes if isinstance(size, int)}) > 1]
+    return for_axis(axis, parts[0].rank, lambda at: emit.concat(parts, at), uneven or None)
 
 
 @lowers("Pack")
@@ -135,17 +148,41 @@ def strided_slice(
 
 @lowers("Gather", "GatherV2")
 def gather(x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
-    return emit.gather(x, indices, axis.item() if axis else 0, batch_dims)
+    batch_dims += indices.rank * (batch_dims < 0)
+    possible = range(batch_dims, x.rank)
+    return for_axis(axis or as_value(0), x.rank, lambda at: emit.gather(x, indices, at, batch_dims), possible)
 
 
 @lowers("GatherNd", "ResourceGatherNd")
-def gather_nd(x: Value, indices: Value) -> Value:
-    return ops.GATHER_ND(x, indices)
+def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    if indices.shape[-1] == 0:
+        return emit.broadcast_to(x, [*indices.shape[:-1], *x.shape])
+    if bad_indices_policy != IGNORE:
+        return ops.GATHER_ND(x, indices)
+    is_good = within(indices, emit.shape_of(x))
+    return _zeroed_unless(is_good, ops.GATHER_ND(x, _zeroed_unless(is_good, indices)))
 
 
 @lowers("ScatterNd")
-def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = "") -> Value:
+    if indices.rank == 1:
+        indices = emit.expand_dims(indices, 1)
+    if bad_indices_policy == IGNORE:
+        is_good = within(indices, shape)
+        indices, updates = _zeroed_unless(is_good, indices), _zeroed_unless(is_good, updates)
+    if updates.size == 0:
+        return emit.zeros(shape, updates.dtype)
     return ops.SCATTER_ND(emit.int32(indices), updates, emit.int32(shape))
+
+
+def within(indices: Value, shape: Value) -> Value:
+    """Whether each tuple along the last axis of `indices` lies in a tensor of this shape."""
+    limits = emit.cast(shape[: indices.static_size(-1)], indices.dtype)
+    return emit.reduce(ops.REDUCE_ALL, (indices >= 0) & (indices < limits), -1)
+
+
+def _zeroed_unless(is_good: Value, x: Value) -> Value:
+    return emit.where(emit.expand_dims(is_good, *range(is_good.rank, x.rank)), x, emit.zeros([], x.dtype))
 
 
 @lowers("OneHot")
@@ -155,7 +192,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
 
 @lowers("Where")
 def where(condition: Value) -> Value:
-    return ops.WHERE(condition)
+    return ops.WHERE(condition) if condition.rank else ops.WHERE(emit.reshape(condition, [1]))[:, :0]
 
 
 @lowers("Fill")
@@ -200,4 +237,13 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
 
 @lowers("ReverseV2")
 def reverse(x: Value, axes: Value) -> Value:
-    return emit.flip(x, *axes.ints())
+    if isinstance(axes, Const):
+        return emit.flip(x, *axes.ints())
+    is_listed = ops.EQUAL(emit.expand_dims(emit.int32(axes) % x.rank, 1), emit.arange(x.rank))
+    return reverse_where(x, emit.reduce(ops.REDUCE_ANY, is_listed, 0))
+
+
+def reverse_where(x: Value, is_reversed: Value) -> Value:
+    """`is_reversed` has a flag for each axis."""
+    steps = emit.elements(emit.where(is_reversed, -1, 1))
+    return emit.reshape(x[tuple(slice(None, None, step) for step in steps)], x.shape)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tflkit import emit, ops
-from tflkit.ir import Const, DType, Op, Value
-from tflkit.ir.dtypes import FLOAT32, FLOAT64, INT64
+from tflkit.ir import Const, DType, Op, Value, as_value, dims, note
+from tflkit.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, dtype_name
 from tflkit.legalize.operands import Lowered, carried
 from tflkit.legalize.rules import lowers
 
@@ -18,7 +18,6 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "ClipByValue": emit.clip,
     "Cos": ops.COS,
     "Div": ops.DIV,
-    "Equal": ops.EQUAL,
     "Erf": ops.ERF,
     "Erfc": ops.ERFC,
     "Exp": ops.EXP,
@@ -39,7 +38,6 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "Minimum": emit.minimum,
     "Mul": ops.MUL,
     "Neg": ops.NEG,
-    "NotEqual": ops.NOT_EQUAL,
     "Pow": ops.POW,
     "RealDiv": ops.DIV,
     "Rsqrt": ops.RSQRT,
@@ -52,6 +50,8 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "Sub": ops.SUB,
     "Tanh": ops.TANH,
 }
+
+_BITS_FEWER_THAN_FLOAT32 = {"float16": 13, "bfloat16": 16}  # in the significand
 
 _REDUCTIONS = {
     "All": ops.REDUCE_ALL,
@@ -78,6 +78,17 @@ def _lower_reduction(name: str, op: Op) -> None:
         return op(x, emit.int32(axes), keep_dims=keep_dims)
 
 
+def _lower_equality(name: str, op: Op) -> None:
+    @lowers(name)
+    def equality(x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
+        columns = zip(reversed(x.shape), reversed(y.shape), strict=False)
+        if incompatible_shape_error or all(1 in sizes or dims.may_equal(*sizes) for sizes in columns):
+            return op(x, y)
+        return as_value(op is ops.NOT_EQUAL)
+
+
+_lower_equality("Equal", ops.EQUAL)
+_lower_equality("NotEqual", ops.NOT_EQUAL)
 for _name, _build in _ELEMENTWISE.items():
     _lower_elementwise(_name, _build)
 for _name, _op in _REDUCTIONS.items():
@@ -85,9 +96,13 @@ for _name, _op in _REDUCTIONS.items():
 
 
 @lowers("Cast")
-def cast(x: Value, *, DstT: DType) -> Lowered:
+def cast(x: Value, *, DstT: DType, Truncate: bool = False) -> Lowered:
     if DstT == FLOAT64 and not isinstance(x, Const):
+        note("The model casts to float64, but the kernels compute in float32.")
         return emit.cast(x, FLOAT32)
+    if Truncate and x.is_float and dtype_name(DstT) in _BITS_FEWER_THAN_FLOAT32:
+        bits = ops.BITCAST(emit.cast(x, FLOAT32), dtype=INT32)
+        x = ops.BITCAST(bits - bits % (1 << _BITS_FEWER_THAN_FLOAT32[dtype_name(DstT)]), dtype=FLOAT32)
     return carried(emit.cast(x, DstT))  # a narrow float is widened again, but keeps its rounding
 
 
@@ -124,12 +139,16 @@ def select(condition: Value, x: Value, y: Value) -> Value:
 
 @lowers("ArgMax")
 def arg_max(x: Value, axis: Value, *, output_type: DType = INT64) -> Value:
-    return ops.ARG_MAX(x, emit.int32(axis), output_type=output_type)
+    return _position(ops.ARG_MAX, x, axis, output_type)
 
 
 @lowers("ArgMin")
 def arg_min(x: Value, axis: Value, *, output_type: DType = INT64) -> Value:
-    return ops.ARG_MIN(x, emit.int32(axis), output_type=output_type)
+    return _position(ops.ARG_MIN, x, axis, output_type)
+
+
+def _position(op: Op, x: Value, axis: Value, dtype: DType) -> Value:
+    return emit.cast(op(x, emit.int32(axis), output_type=INT64 if dtype == INT64 else INT32), dtype)
 
 
 @lowers("Cumsum")
@@ -138,9 +157,9 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
 
 
 @lowers("TopKV2")
-def top_k(x: Value, k: Value, *, index_type: DType | None = None) -> Sequence[Value]:
+def top_k(x: Value, k: Value, *, index_type: DType = INT32) -> Sequence[Value]:
     values, indices = ops.TOPK_V2.results(x, emit.int32(k))
-    return values, indices if index_type is None else emit.cast(indices, index_type)
+    return values, emit.cast(indices, index_type)
 
 
 @lowers("MatMul", "SparseMatMul")

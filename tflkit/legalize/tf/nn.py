@@ -1,11 +1,12 @@
 """Convolutions, pools, normalizations, activations and resizes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
-from tflkit.ir import Op, Value
+from tflkit.ir import Op, Value, as_value, dims
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize.rules import lowers
 
@@ -19,13 +20,14 @@ class Layout:
         if "VECT" in data_format:
             raise ConversionError(f"the layout {data_format} is not supported")
         self.channels_first = data_format.startswith("NC")
+        self.channel_axis = 1 if self.channels_first else -1
 
     def spatial(self, per_axis: Sequence[T]) -> Sequence[T]:
         return per_axis[2:] if self.channels_first else per_axis[1:-1]
 
     def steps(self, per_axis: Sequence[int]) -> Sequence[int]:
         """Strides, dilations or a window, which the kernels have for spatial axes alone."""
-        if (per_axis[0], per_axis[1 if self.channels_first else -1]) != (1, 1):
+        if (per_axis[0], per_axis[self.channel_axis]) != (1, 1):
             raise ConversionError(f"{list(per_axis)} steps over the batch or the channels")
         return self.spatial(per_axis)
 
@@ -36,7 +38,7 @@ class Layout:
         return emit.in_layout(self.channels_first, operation, x)
 
     def per_channel(self, vector: Value, rank: int) -> Value:
-        return emit.along(vector, 1 if self.channels_first else -1, rank)
+        return emit.along(vector, self.channel_axis, rank)
 
 
 def _lower_convolution(names: Sequence[str], convolve: Callable[..., Value]) -> None:
@@ -76,11 +78,22 @@ def transposed_convolution(
     explicit_paddings: Sequence[int] = (),
 ) -> Value:
     layout = Layout(data_format)
-    sizes = [shape[axis] if size is None else size for axis, size in enumerate(shape.entries())]
+    sizes = emit.elements(shape)
     output_size = layout.spatial(sizes) if len(sizes) == x.rank else sizes
     steps = layout.steps(strides), layout.steps(dilations or [1] * len(strides))
     amounts = layout.padding(padding, explicit_paddings)
-    return layout.apply(lambda x: emit.convolve_transposed(x, filters, output_size, *steps, amounts), x)
+    channels = sizes[layout.channel_axis] if len(sizes) == x.rank else None
+    groups = channels // filters.static_size(-2) if isinstance(channels, int) and filters.is_static else 1
+
+    def spread(x: Value) -> Value:
+        pairs = zip(emit.split(x, groups, -1), emit.split(filters, groups, -1), strict=True)
+        return emit.concat([emit.convolve_transposed(*pair, output_size, *steps, amounts) for pair in pairs], -1)
+
+    return layout.apply(spread, x)
+
+
+def _largest_of_channels(x: Value, width: int) -> Value:
+    return emit.reduce(ops.REDUCE_MAX, emit.reshape(x, [*x.shape[:-1], x.shape[-1] // width, width]), -1)
 
 
 def _lower_pool(names: Sequence[str], op: Op) -> None:
@@ -95,6 +108,10 @@ def _lower_pool(names: Sequence[str], op: Op) -> None:
         explicit_paddings: Sequence[int] = (),
     ) -> Value:
         layout = Layout(data_format)
+        if op is ops.MAX_POOL_2D and (width := ksize[layout.channel_axis]) > 1:
+            if strides[layout.channel_axis] != width or math.prod(ksize) * math.prod(strides) != width**2:
+                raise ConversionError("a pool over channels must step by its width, and span no other axis")
+            return layout.apply(lambda x: _largest_of_channels(x, width), x)
         amounts = layout.padding(padding, explicit_paddings)
         return layout.apply(lambda x: emit.pool(op, x, layout.steps(ksize), layout.steps(strides), amounts), x)
 
@@ -119,11 +136,23 @@ def batch_norm(
     epsilon: float = 1e-4,
     data_format: str = "NHWC",
     is_training: bool = True,
+    exponential_avg_factor: float = 1.0,
 ) -> list[Value]:
-    if is_training:
-        raise ConversionError("it is in training mode")
+    """After the result come the moving statistics, the statistics that were used, and space that only GPUs fill."""
     layout = Layout(data_format)
-    return [layout.apply(lambda x: emit.normalize(x, mean, variance, epsilon, scale, offset), x), mean, variance]
+    moving = used = [mean, variance]
+    if is_training:
+        axes = [axis for axis in range(x.rank) if axis != x.axis(layout.channel_axis)]
+        used = [emit.squeeze(moment, *axes) for moment in emit.moments(x, axes)]
+        count = emit.cast(as_value(dims.product(x.shape[axis] for axis in axes)), x.dtype)
+        unbiased = [used[0], used[1] * (count / emit.maximum(count - 1, 1))]
+        moving = [_blended(old, new, exponential_avg_factor) for old, new in zip(moving, unbiased, strict=True)]
+    y = layout.apply(lambda x: emit.normalize(x, used[0], used[1], epsilon, scale, offset), x)
+    return [y, *moving, *used, as_value(0.0)]
+
+
+def _blended(old: Value, new: Value, weight: float) -> Value:
+    return new if weight == 1 else old * (1 - weight) + new * weight
 
 
 @lowers("Relu")

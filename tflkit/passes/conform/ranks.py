@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
-from tflkit.ir import Const, Node, Op, Shape, Size, Value, dims, rewrites
+from tflkit.ir import Const, Node, Op, Shape, Size, Value, builder, dims, rewrites
 from tflkit.passes.conform import blocks
 from tflkit.passes.conform.limits import has_unfit_rank
 
@@ -54,7 +54,8 @@ def _broadcasting(node: Node, limit: int, core_rank: int = 0) -> Value:
         sizes = list(dropwhile(lambda size: size == 1, _merged(shape, groups)))
         operand = emit.reshape(value, [*sizes, *core])
         if len(groups) + core_rank > limit and (sizes or limit == 0):
-            operand = emit.broadcast_to(operand, [*_merged(whole, groups), *core])
+            with builder.current().verbatim():  # a constant must not grow in the file
+                operand = emit.broadcast_to(operand, [*_merged(whole, groups), *core])
             operand = emit.reshape(operand, [dims.product(whole), *core])
         operands.append(operand)
     result = node.rebuilt(*operands)
