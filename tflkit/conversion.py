@@ -10,7 +10,7 @@ from tflkit.errors import UsageError
 from tflkit.files import PathLike
 from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
-from tflkit.legalize.request import Request
+from tflkit.legalize.request import Plugin, Request
 from tflkit.model import Model
 from tflkit.readers.records import DeclaredShape
 
@@ -22,6 +22,8 @@ def convert(
     outputs: Iterable[str] | str | None = None,
     constants: Mapping[str, Any] | None = None,
     *,
+    plugins: Iterable[Plugin] | Plugin | None = None,
+    custom_ops: Iterable[str] | str | None = None,
     optimize: bool = True,
     channels_last: Iterable[str] | str | None = None,
     reduce_type_precision: bool = False,
@@ -35,14 +37,23 @@ def convert(
     inputs: names with their shapes. None keeps a declared shape; a size of None or -1 stays resizable.
     outputs: the names of the outputs to keep. For a graph, these and `inputs` may name any tensor.
     constants: inputs or tensors to pin to a value.
+    plugins: Python files, modules or functions with rules for ops of your own (see `tflkit.plugin`).
+    custom_ops: the ops to keep as they are, for kernels that the application registers.
     optimize: whether to run the passes that only make the model smaller or faster.
     channels_last: inputs and outputs whose axis 1 moves to the end, as from NCHW to NHWC.
     reduce_type_precision: whether to narrow constants, still without loss, even if that needs a newer runtime.
     strip: whether to leave out the names of inner tensors.
     dump_passes: a folder that gets the graphs as text after each pass.
     """
-    request = Request(_names(signatures), _shapes(inputs), _names(outputs), dict(constants or {}))
-    module = _read(source, request)
+    request = Request(
+        _names(signatures),
+        _shapes(inputs),
+        _names(outputs),
+        dict(constants or {}),
+        _plugins(plugins),
+        _names(custom_ops),
+    )
+    module = _read_extended(source, request) if request.plugins or request.custom_ops else _read(source, request)
     pipeline = passes.Pipeline(module, dump_passes)
     if channels_last:
         pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
@@ -66,6 +77,22 @@ def _read(source: PathLike, request: Request) -> Module:
     from tflkit.readers import read_program
 
     return legalize_program(read_program(Path(source).expanduser()), request)
+
+
+def _read_extended(source: PathLike, request: Request) -> Module:
+    from tflkit.legalize.extensions import Extensions
+
+    extensions = Extensions(request)
+    with extensions.applied():
+        module = _read(source, request)
+    module.roots[0].notes.extend(extensions.notes())
+    return module
+
+
+def _plugins(plugins: Iterable[Plugin] | Plugin | None) -> list[Plugin]:
+    if isinstance(plugins, Iterable) and not isinstance(plugins, str):
+        return list(plugins)
+    return [] if plugins is None else [plugins]
 
 
 def _names(names: Iterable[str] | str | None) -> list[str]:

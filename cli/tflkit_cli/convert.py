@@ -17,6 +17,8 @@ from tflkit_cli.terminal import printable
 @click.option("--input", "inputs", multiple=True, metavar="NAME[=SHAPE]", help="An input, as in image=1,224,224,3.")
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="An output, or a tensor to end the graph at.")
 @click.option("--const", "constants", multiple=True, metavar="NAME=VALUE", help="Pin a tensor, as in keep_prob=1.0.")
+@click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Run this Python file for rules of your own.")
+@click.option("--custom-op", "custom_ops", multiple=True, metavar="NAME", help="Keep an op for a kernel of your own.")
 @click.option("--optimize/--no-optimize", default=True, help="Whether to make the graph smaller and faster.")
 @click.option("--channels-last", multiple=True, metavar="NAME", help="Turn an NCHW input or output into an NHWC one.")
 @click.option("--reduce-type-precision", is_flag=True, help="Also pack constants as int4 where every value fits.")

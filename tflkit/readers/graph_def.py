@@ -7,7 +7,7 @@ from tflkit.errors import SourceError
 from tflkit.readers.lazy import LazyMapping
 from tflkit.readers.op_facts import OpFacts, facts_from, tabulated_facts
 from tflkit.readers.protos import Message, damaged, parse
-from tflkit.readers.records import Function, Port, Program, Record
+from tflkit.readers.records import Composite, Declaration, Function, Port, Program, Record
 from tflkit.readers.tensors import decode_dtype, decode_shape, decode_tensor
 
 _TABLE_INITIALIZER = "init_all_tables"  # the name that `tf.tables_initializer` gives its op
@@ -21,6 +21,7 @@ def read_graph_def(graph_def: Message, op_defs: Iterable[Message] = ()) -> Progr
         graph=Function("", nodes.records),
         functions=library.functions,
         initializers=[_TABLE_INITIALIZER] if _TABLE_INITIALIZER in nodes.records else [],
+        declarations=library.declarations,
         producer=graph_def.versions.producer,
     )
 
@@ -44,6 +45,7 @@ class _Library:
         encoded = {parse("FunctionHead", function).signature.name: function for function in library.function}
         self._definitions: Mapping[str, Message] = LazyMapping(encoded, lambda data: parse("FunctionDef", data))
         self._op_defs = {op_def.name: op_def for op_def in op_defs}
+        self.declarations = LazyMapping(self._op_defs, _declaration)
         self._facts: dict[str, OpFacts] = {}
         self.functions = LazyMapping({name: name for name in encoded}, self._function)
 
@@ -63,7 +65,33 @@ class _Library:
         nodes = _Nodes(definition.node_def, self, parameters)
         results = [nodes.port(definition.ret.get(result.name, "")) for result in definition.signature.output_arg]
         effects = sorted(nodes.port(node).node for node in definition.control_ret.values())
-        return Function(name, nodes.records, parameters, results, effects)
+        return Function(name, nodes.records, parameters, results, effects, _composite(definition.attr))
+
+
+def _declaration(op_def: Message) -> Declaration:
+    results = [
+        (result.type_attr or result.type_list_attr or decode_dtype(result.type), result.number_attr)
+        for result in op_def.output_arg
+    ]
+    defaults = {attr.name: attr.default_value for attr in op_def.attr if attr.HasField("default_value")}
+    return Declaration(results, _Attributes(defaults))
+
+
+def _composite(attributes: Message) -> Composite | None:
+    """TensorFlow stores a name with attributes, a plain name, or the former as text."""
+    if "_implements" not in attributes:
+        return None
+    from google.protobuf import text_format
+
+    stated = attributes["_implements"]
+    if stated.HasField("func"):
+        return Composite(stated.func.name, _Attributes(stated.func.attr))
+    text = _DECODERS["s"](stated.s)
+    try:
+        spelled = text_format.Parse(text, parse("NameAttrList", b""))
+    except (text_format.ParseError, RecursionError, UnicodeError):
+        return Composite(text, {})
+    return Composite(spelled.name, _Attributes(spelled.attr))
 
 
 class _Nodes:

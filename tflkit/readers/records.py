@@ -37,6 +37,28 @@ class Record(NamedTuple):
     touches_state: bool = False  # the op takes a resource handle or a reference
 
 
+class Composite(NamedTuple):
+    """The op that a function says it implements."""
+
+    name: str
+    attrs: Mapping[str, Any]
+
+
+class Declaration(NamedTuple):
+    """What a SavedModel says of a type of op."""
+
+    results: Sequence[tuple[DType | str, str]]  # a type or its attribute, and the attribute that counts repeats
+    defaults: Mapping[str, Any]
+
+    def result_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
+        attrs = {**self.defaults, **attrs}
+        dtypes: list[DType] = []
+        for source, count in self.results:
+            given = attrs[source] if isinstance(source, str) else source
+            dtypes.extend(given if isinstance(given, tuple) else [given] * (attrs[count] if count else 1))
+        return dtypes
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A library function, or the top-level graph (which has records alone)."""
@@ -46,6 +68,7 @@ class Function:
     parameters: Sequence[str] = ()
     results: Sequence[Port] = ()
     effects: Sequence[str] = ()  # records that must run although no result needs them
+    implements: Composite | None = None
 
 
 class Endpoint(NamedTuple):
@@ -73,4 +96,5 @@ class Program:
     variables: Mapping[str, Data] = field(default_factory=dict)  # saved values, by the name of the variable's record
     initializers: Sequence[str] = ()  # records that run once after loading, to fill tables
     assets: Mapping[Port, Path] = field(default_factory=dict)  # tensors that hold the path of a file in the model
+    declarations: Mapping[str, Declaration] = field(default_factory=dict)  # a bare graph has none
     producer: int = 0  # the GraphDef version of the TensorFlow that wrote it

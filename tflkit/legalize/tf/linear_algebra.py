@@ -99,7 +99,7 @@ def triangular_solve(x: Value, right: Value, *, lower: bool = True, adjoint: boo
     matrix, rest = narrowed(_transposed(x) if adjoint else x), narrowed(right)
     if lower == adjoint:
         return emit.flip(triangular_solve(emit.flip(matrix, -1, -2), emit.flip(rest, -2)), -2)
-    solved = []
+    solved: list[Value] = []
     for step in _steps(x.static_size(-1)):
         if solved:
             rest = rest[..., 1:, :] - matrix[..., step:, step - 1 : step] * solved[-1]

@@ -14,15 +14,13 @@ from tflkit.legalize.rules import lowers
 from tflkit.legalize.tf.nn import Layout
 from tflkit.legalize.walker import Site
 
-_TIE = 1e-5  # in three dimensions, TensorFlow passes the gradient to all cells that are this close to the maximum
-
 
 class _Slide(NamedTuple):
     """How a window moves along one axis of a channels-last tensor."""
 
     axis: int
     size: Size
-    count: Size  # of the window's stops
+    stops: Size
     width: int
     stride: int
     dilation: int
@@ -31,7 +29,7 @@ class _Slide(NamedTuple):
 
     def cells(self) -> Value:
         """The position of each cell of each stop, stop by stop. Those in the padding are out of range."""
-        starts = emit.arange(self.count) * self.stride - emit.int32(self.before)
+        starts = emit.arange(self.stops) * self.stride - emit.int32(self.before)
         return emit.expand_dims(starts, 1) + emit.arange(self.width)
 
     def nearest_cells(self) -> Value:
@@ -42,11 +40,11 @@ class _Slide(NamedTuple):
 
     def repeat(self, y: Value) -> Value:
         """Give each cell the value of its stop."""
-        return emit.gather(y, emit.arange(self.count * self.width) // self.width, self.axis)
+        return emit.gather(y, emit.arange(self.stops * self.width) // self.width, self.axis)
 
-    def fold(self, cells: Value, weights: Value) -> Value:
-        """Add up the weighted cells where they came from."""
-        weighted = cells * emit.along(weights, self.axis, cells.rank)
+    def share_out(self, dy: Value, weights: Value) -> Value:
+        """Add each stop's value, times a weight, to each of its cells."""
+        weighted = self.repeat(dy) * weights
         return emit.scatter_add(weighted, self.nearest_cells(), self.size, self.axis)
 
 
@@ -97,11 +95,11 @@ def average_pool_gradient(
     [dy] = _channels_last(layout, dy)
     for slide in _slides(_spatial_sizes(layout, shape), dy, layout.steps(ksize), layout.steps(strides), padding):
         inside = slide.is_inside()
-        dy = slide.fold(slide.repeat(dy), inside / emit.total(inside, 1, keep_dims=True))
+        dy = slide.share_out(dy, emit.along(inside / emit.total(inside, 1, keep_dims=True), slide.axis, dy.rank))
     return _restored(layout, dy)
 
 
-@lowers("MaxPoolGrad")
+@lowers("MaxPoolGrad", "MaxPool3DGrad")
 def max_pool_gradient(
     x: Value,
     y: Value,
@@ -113,7 +111,7 @@ def max_pool_gradient(
     data_format: str = "NHWC",
     explicit_paddings: Sequence[int] = (),
 ) -> Value:
-    """The first largest cell takes all. Pooling the columns and then the rows finds the same one."""
+    """The first largest cell takes all. Pooling one axis at a time, the last first, finds the same one."""
     layout = Layout(data_format)
     x, dy = _channels_last(layout, x, dy)
     amounts = layout.padding(padding, explicit_paddings)
@@ -122,12 +120,12 @@ def max_pool_gradient(
     for slide in reversed(slides):
         outer, inner = x.shape[: slide.axis], x.shape[slide.axis + 1 :]
         cells = emit.gather(x, slide.nearest_cells(), slide.axis)
-        stops = emit.reshape(cells, [dims.product(outer) * slide.count, slide.width, dims.product(inner)])
-        first = ops.ONE_HOT(ops.ARG_MAX(stops, 1, output_type=INT32), slide.width, 1.0, 0.0, axis=1)
+        windows = emit.reshape(cells, [dims.product(outer) * slide.stops, slide.width, dims.product(inner)])
+        first = ops.ONE_HOT(ops.ARG_MAX(windows, 1, output_type=INT32), slide.width, 1.0, 0.0, axis=1)
         winners.append(emit.reshape(first, cells.shape))
-        x = emit.reshape(emit.reduce(ops.REDUCE_MAX, stops, 1), [*outer, slide.count, *inner])
+        x = emit.reshape(emit.reduce(ops.REDUCE_MAX, windows, 1), [*outer, slide.stops, *inner])
     for slide, chosen in zip(slides, reversed(winners), strict=True):
-        dy = emit.scatter_add(slide.repeat(dy) * chosen, slide.nearest_cells(), slide.size, slide.axis)
+        dy = slide.share_out(dy, chosen)
     return _restored(layout, dy)
 
 
@@ -138,28 +136,6 @@ def max_pool_gradient_v2(
     return max_pool_gradient(
         x, y, dy, ksize=ksize.ints(), strides=strides.ints(), padding=padding, data_format=data_format
     )
-
-
-@lowers("MaxPool3DGrad")
-def max_pool_3d_gradient(
-    x: Value,
-    y: Value,
-    dy: Value,
-    *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Value:
-    layout = Layout(data_format)
-    x, y, dy = _channels_last(layout, x, y, dy)
-    slides = _slides(x.shape[1:-1], dy, layout.steps(ksize), layout.steps(strides), padding)
-    for slide in slides:
-        x, y, dy = emit.gather(x, slide.nearest_cells(), slide.axis), slide.repeat(y), slide.repeat(dy)
-    dy = dy * emit.cast(ops.ABS(x - y) < _TIE, FLOAT32)
-    for slide in slides:
-        dy = slide.fold(dy, slide.is_inside())
-    return _restored(layout, dy)
 
 
 def _filter_gradient(x: Value, dy: Value, shape: Sequence[int], slides: Sequence[_Slide]) -> Value:
@@ -182,7 +158,7 @@ def _depthwise_filter_gradient(x: Value, dy: Value, shape: Sequence[int], slides
     for offsets in itertools.product(*map(range, shape[:-2])):
         cells = x
         for slide, offset in zip(slides, offsets, strict=True):
-            cells = emit.gather(cells, emit.arange(slide.count) * slide.stride + offset * slide.dilation, slide.axis)
+            cells = emit.gather(cells, emit.arange(slide.stops) * slide.stride + offset * slide.dilation, slide.axis)
         taps.append(emit.total(emit.reshape(cells, [-1, shape[-2], 1]) * rows, 0))
     return emit.reshape(emit.stack(taps), shape)
 
@@ -233,7 +209,7 @@ def depthwise_input_gradient(
     slides = _slides(sizes, dy, window, layout.steps(strides), amounts, holes)
     for slide in slides:
         reach = (slide.width - 1) * slide.dilation
-        positions = emit.arange(slide.count) * slide.stride + reach
+        positions = emit.arange(slide.stops) * slide.stride + reach
         dy = emit.scatter_add(dy, positions, slide.before + slide.size + slide.after + reach, slide.axis)
     mirrored = emit.reshape(emit.flip(filters, 0, 1), [*window, channels * multiplier, 1])
     padded = emit.convolve_depthwise(dy, mirrored, (1, 1), holes, "VALID")

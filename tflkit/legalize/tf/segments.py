@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from tflkit import emit, ops
 from tflkit.ir import Dim, Op, Value
 from tflkit.ir.dtypes import FLOAT32, INT32
@@ -21,13 +23,17 @@ _sum_by_segment = partial(emit.by_segment, ops.UNSORTED_SEGMENT_SUM)
 def _lengths(ids: Value, like: Value) -> Value:
     """The number of rows in each segment, to go with the result `like`."""
     lengths = _sum_by_segment(emit.full(ids.shape, 1, INT32), ids, like.shape[0])
-    return emit.along(emit.cast(lengths, like.dtype), 0, like.rank)
+    return emit.along(lengths, 0, like.rank)
 
 
 def _lower_combination(name: str, op: Op) -> None:
     @lowers(f"UnsortedSegment{name}", f"Segment{name}V2")
     def unsorted_segments(x: Value, ids: Value, count: Value) -> Value:
-        return emit.by_segment(op, x, ids, *emit.elements(emit.int32(count)))
+        combined = emit.by_segment(op, x, ids, *emit.elements(emit.int32(count)))
+        if name in ("Sum", "Prod") or x.is_float or x.dtype == INT32:
+            return combined
+        limits = np.iinfo(x.dtype)  # the kernel would fill an empty segment with a limit of int32
+        return emit.where(_lengths(ids, combined) > 0, combined, limits.min if name == "Max" else limits.max)
 
     @lowers(f"Segment{name}")
     def sorted_segments(x: Value, ids: Value) -> Value:
@@ -45,7 +51,7 @@ for _name, _op in _COMBINATIONS.items():
 def _divided(sums: Value, ids: Value, combiner: str) -> Value:
     if combiner == "SUM":
         return sums
-    lengths = emit.maximum(_lengths(ids, sums), 1)
+    lengths = emit.cast(emit.maximum(_lengths(ids, sums), 1), sums.dtype)
     return sums / (lengths if combiner == "MEAN" else ops.SQRT(lengths))
 
 

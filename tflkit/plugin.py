@@ -1,0 +1,48 @@
+"""All that a plug-in needs to teach tflkit an op of its own. See docs/extending.md.
+
+The decorators only label a function. It takes effect in a conversion that is given its file, its module or itself.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tflkit import emit, ops
+from tflkit.errors import ConversionError
+from tflkit.ir import Const, Type, Value, note
+from tflkit.legalize.custom_ops import custom_op
+from tflkit.legalize.plugins import Claim, Kind, add_claims
+
+__all__ = [
+    "Const",
+    "ConversionError",
+    "Type",
+    "Value",
+    "custom_op",
+    "emit",
+    "lowers",
+    "lowers_function",
+    "note",
+    "ops",
+]
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+
+def lowers(*names: str, replace: bool = False) -> Callable[[_Rule], _Rule]:
+    """Make a function the rule for TensorFlow ops.
+
+    It takes the inputs by position and attributes as keyword-only parameters, and returns a tensor or several.
+    An op that tflkit can lower by itself keeps that lowering, unless `replace` is set.
+    """
+    return _claiming("op", names, replace)
+
+
+def lowers_function(*names: str) -> Callable[[_Rule], _Rule]:
+    """Make a function the rule for calls of a `tf.function`, by its name or by what it `experimental_implements`."""
+    return _claiming("function", names, replace=True)
+
+
+def _claiming(kind: Kind, names: tuple[str, ...], replace: bool) -> Callable[[_Rule], _Rule]:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f'the decorator takes the names of what it lowers, as in ("My{kind.title()}")')
+    return lambda rule: add_claims(rule, [Claim(kind, name, replace) for name in names])
