@@ -19,13 +19,18 @@ def fit_rank(node: Node) -> Value | None:
     if not has_unfit_rank(node):
         return None
     assert node.op.max_rank is not None
-    form = _broadcasting if node.op.elementwise else _FORMS.get(node.op)
-    if not form or not (result := form(node, node.op.max_rank)):
+    if not (result := at_rank(node, node.op.max_rank)):
         raise ConversionError(
             f"{node.name!r} needs {node.op.name} on {node.data_inputs[0].type}, "
             f"but the kernel takes at most {node.op.max_rank} axes. Merge some axes in the model."
         )
     return result
+
+
+def at_rank(node: Node, limit: int) -> Value | None:
+    """The node's result, from ops on at most `limit` axes and reshapes."""
+    form = _broadcasting if node.op.elementwise else _FORMS.get(node.op)
+    return form(node, limit) if form else None
 
 
 def _grouped(axes: Sequence[int], kind: Callable[[int], Hashable]) -> Groups:
