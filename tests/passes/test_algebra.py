@@ -27,6 +27,7 @@ ROW = Const(floats(4) + 3)
         (lambda x: ops.POW(ops.ABS(x), 2.5), ["ABS", "POW"]),
         (lambda x: ops.TANH(ops.NEG(-x)), ["TANH"]),
         (lambda x: emit.maximum(emit.mean(ops.SQUARE(x), 1), 0), ["SQUARE", "MEAN"]),
+        (lambda x: ops.RELU(ops.ABS(x)), ["ABS"]),
         (lambda x: emit.maximum(emit.mean(x, 1), 0), ["MEAN", "RELU"]),
         (lambda x: emit.softmax(x + 1e-9), ["SOFTMAX"]),
         (lambda x: emit.softmax(x + ROW), ["ADD", "SOFTMAX"]),

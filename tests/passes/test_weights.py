@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tflkit
 from tests.support.graphs import build, finished, floats, optimized_ops
 from tflkit import emit, ops, passes
 from tflkit.ir import Const
@@ -133,3 +134,13 @@ def test_a_fold_does_not_grow_the_file():
     assert "LESS" in optimized_ops(masked, floats(300, 300))
     assert len(bytes(finished(build(masked, floats(300, 300))))) < 5000
     assert optimized_ops(lambda x: x + emit.full([300, 300], 2.0), floats(300, 300)) == ["ADD"]
+
+
+def test_tensors_of_a_file_that_share_a_buffer_stay_shared(tmp_path):
+    weights = floats(128, 128)
+
+    def tied(x):
+        return ops.FULLY_CONNECTED(x * 3, Const(weights), None) + Const(weights.reshape(1, 128, 128))
+
+    finished(build(tied, floats(128, 128))).save(tmp_path / "tied.tflite")
+    assert len(bytes(tflkit.convert(tmp_path / "tied.tflite"))) < 1.1 * weights.nbytes

@@ -37,6 +37,10 @@ class Mapped(Const):
         key = super().key
         return (self._place, self.type) if key is self else key
 
+    @property
+    def storage(self) -> Hashable:
+        return self._place
+
 
 def declared_type(record: TensorRecord) -> Type:
     dtype = dtype_of(record.type_code)
@@ -70,7 +74,7 @@ def given_values(model: ModelRecord, subgraph: SubgraphRecord, pinned: Mapping[i
         elif record.is_variable and not record.is_constant:
             values[index] = _described(State(declared_type(record), record.name), record)
         elif index not in computed and (record.is_constant or index not in fed):
-            values[index] = _constant(model, record, may_change=index in fed)
+            values[index] = constant_value(model, record, may_change=index in fed)
     for index, value in values.items():
         names = subgraph.tensors[index].quantization.companions
         if not all(companion in values for companion in names.values()):
@@ -84,7 +88,8 @@ def raw_bytes(model: ModelRecord, record: TensorRecord) -> Array:
     return np.frombuffer(model.content, np.uint8, record.data.size, record.data.start)
 
 
-def _constant(model: ModelRecord, record: TensorRecord, *, may_change: bool) -> Value:
+def constant_value(model: ModelRecord, record: TensorRecord, *, may_change: bool = False) -> Value:
+    """A `Const` if the bytes are just the elements, and otherwise a value that only carries them along."""
     if record.is_constant:
         record = record._replace(signature=())
     type = declared_type(record)

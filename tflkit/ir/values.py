@@ -124,6 +124,11 @@ class Value:
         return self
 
     @property
+    def storage(self) -> Hashable:
+        """Equal for constants that are the same stored bytes, even if their shapes differ."""
+        return self
+
+    @property
     def array(self) -> Array:
         """The contents, for callers that can do nothing with a computed tensor."""
         raise ConversionError(f"it needs {self.name!r} to be constant; pin that with --const, or shapes with --input")

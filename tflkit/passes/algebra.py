@@ -85,8 +85,10 @@ def drop_double_negation(node: Node) -> Value | None:
     return y.inputs[0] if y.op is node.op else None
 
 
-@rewrites(ops.MAXIMUM)
+@rewrites(ops.MAXIMUM, ops.RELU)
 def drop_idle_floor(node: Node) -> Value | None:
+    if node.op is ops.RELU:
+        return node.inputs[0] if is_nonnegative(node.inputs[0]) else None
     for x, floor in (node.inputs, node.inputs[::-1]):
         if scalar(floor) == 0 and x.is_float and fits_within(floor, x) and is_nonnegative(x):
             return x

@@ -8,7 +8,6 @@ from tflkit import emit, ops
 from tflkit.ir import Array, Builder, Const, DType, Graph, Module, Node, Quantization, Value, rewrite, rewrites
 from tflkit.ir.data import Deferred
 from tflkit.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, bit_width, dtype_named
-from tflkit.ir.folding import Folded
 from tflkit.passes.sharing import origin
 
 _SMALLEST_WORTH_AN_OP = 16 << 10
@@ -78,7 +77,7 @@ class _Narrower:
 
     def _narrow(self, x: Value, candidates: Sequence[DType]) -> Const | None:
         """The constant in the first of the types that is narrower and holds it exactly."""
-        if type(x) not in (Const, Folded) or x.nbytes <= self._smallest:
+        if not isinstance(x, Const) or x.nbytes <= self._smallest:
             return None
         key = (x.key, *candidates)
         if key not in self._narrowed:

@@ -19,19 +19,19 @@ def origin(constant: Value) -> Value:
 
 class Sharing:
     def __init__(self, module: Module) -> None:
-        self._uses: dict[Value, list[Hashable]] = defaultdict(list)
+        self._uses: dict[Hashable, list[Hashable]] = defaultdict(list)
         for graph in module.graphs():
             for node in graph.nodes:
                 for value in node.inputs:
                     if isinstance(value, Const) and value.nbytes > _LARGEST_WORTH_COPYING:
-                        self._uses[origin(value)].append(_next_factor(node))
+                        self._uses[origin(value).storage].append(_next_factor(node))
 
     def may_change(self, weights: Value) -> bool:
-        return len(self._uses.get(origin(weights), ())) < 2
+        return len(self._uses.get(origin(weights).storage, ())) < 2
 
     def may_scale_output(self, weights: Value) -> bool:
         """Uses that are all scaled alike, as in the towers of a siamese net, still share the result."""
-        factors = set(self._uses.get(origin(weights), ()))
+        factors = set(self._uses.get(origin(weights).storage, ()))
         return self.may_change(weights) or (len(factors) == 1 and None not in factors)
 
 
