@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 import tflkit
-from tests.support.graphs import build, finished, floats, optimized_ops
+from tests.support.graphs import build, finished, floats, integers, optimized_ops
+from tests.support.runtimes import assert_close, run
 from tflkit import emit, ops, passes
 from tflkit.ir import Const
+from tflkit.ir.dtypes import FLOAT32
 
 IMAGE = floats(2, 6, 6, 4)
 K = Const(floats(4) + 3)
@@ -144,3 +146,22 @@ def test_tensors_of_a_file_that_share_a_buffer_stay_shared(tmp_path):
 
     finished(build(tied, floats(128, 128))).save(tmp_path / "tied.tflite")
     assert len(bytes(tflkit.convert(tmp_path / "tied.tflite"))) < 1.1 * weights.nbytes
+
+
+@pytest.mark.parametrize(
+    "unpack",
+    [
+        lambda packed: emit.cast(emit.concat([packed] * 4), FLOAT32),
+        lambda packed: emit.tile(emit.cast(packed, FLOAT32) * floats(256), [4, 1]),
+    ],
+)
+def test_packed_weights_stay_packed(unpack):
+    packed, x = integers(128, 256, dtype=np.int8), floats(2, 512)
+    steps = [*passes.OPTIMIZATIONS, passes.WholeModule(passes.narrow_constants, {"thorough": False})]
+    model = finished(build(lambda x: emit.matmul(x, unpack(Const(packed))), x), *steps)
+    assert len(bytes(model)) < 1.1 * packed.nbytes
+    assert_close(run(model, x), [x @ unpack_with_folding(unpack, packed)])
+
+
+def unpack_with_folding(unpack, packed):
+    return build(lambda: unpack(Const(packed))).roots[0].outputs[0].array

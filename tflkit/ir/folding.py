@@ -32,14 +32,16 @@ class Recipe(NamedTuple):
 class Folded(Const):
     """A large constant that is computed when it is read. Its recipe lets a pass undo a fold that grew too much."""
 
-    __slots__ = ("recipe", "result", "source_bytes", "steps")
+    __slots__ = ("recipe", "result", "sources", "steps")
 
     def __init__(self, recipe: Recipe, result: int, type: Type, name: str) -> None:
         shape = tuple(size for size in type.shape if isinstance(size, int))
         super().__init__(Deferred(type.dtype, shape, partial(_evaluate, recipe, result, type)), name, type.quantization)
         self.recipe = recipe
         self.result = result
-        self.source_bytes: int = sum(map(source_bytes, recipe.inputs))
+        self.sources: dict[Hashable, int] = {}  # the sizes of the stored constants that it comes from
+        for value in recipe.inputs:
+            self.sources |= value.sources if isinstance(value, Folded) else {value.storage: value.nbytes}
         self.steps: int = 1 + sum(value.steps for value in recipe.inputs if isinstance(value, Folded))
 
     @property
@@ -49,8 +51,7 @@ class Folded(Const):
 
 
 def source_bytes(value: Value) -> int:
-    """The size of the stored constants that `value` comes from."""
-    return value.source_bytes if isinstance(value, Folded) else value.nbytes
+    return sum(value.sources.values()) if isinstance(value, Folded) else value.nbytes
 
 
 def fold_constants(recipe: Recipe, types: Sequence[Type]) -> list[Value] | None:
@@ -69,7 +70,7 @@ def fold_constants(recipe: Recipe, types: Sequence[Type]) -> list[Value] | None:
     results: list[Value] = []
     for index, type in enumerate(types):
         folded = Folded(recipe, index, type, name)
-        if folded.nbytes > folded.source_bytes + _LARGEST_GROWTH:
+        if folded.nbytes > source_bytes(folded) + _LARGEST_GROWTH:
             return None
         deferred = folded.nbytes > _LARGEST_COMPUTED_AT_ONCE and folded.steps <= _MOST_DEFERRED_STEPS
         results.append(folded if deferred else Const(folded.array, name, type.quantization))

@@ -8,6 +8,7 @@ from tflkit import emit, ops
 from tflkit.ir import Array, Builder, Const, DType, Graph, Module, Node, Quantization, Value, rewrite, rewrites
 from tflkit.ir.data import Deferred
 from tflkit.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, bit_width, dtype_named
+from tflkit.ir.folding import source_bytes
 from tflkit.passes.sharing import origin
 
 _SMALLEST_WORTH_AN_OP = 16 << 10
@@ -82,8 +83,10 @@ class _Narrower:
         key = (x.key, *candidates)
         if key not in self._narrowed:
             # Trained weights fail on their first few elements, which costs no arithmetic on the rest.
-            sample = (origin(x) if origin(x).nbytes * 4 >= x.nbytes else x).array.flat[:_SAMPLE]
-            narrower = (dtype for dtype in candidates if bit_width(dtype) < bit_width(x.dtype))
+            sample = origin(x).array.flat[:_SAMPLE]
+            # If folding made `x` from much less, it is better unfolded than narrowed.
+            widest = min(bit_width(x.dtype) - 1, bit_width(x.dtype) * source_bytes(x) / x.nbytes)
+            narrower = (dtype for dtype in candidates if bit_width(dtype) <= widest)
             dtype = next((dtype for dtype in narrower if _fits(sample, dtype) and _fits(x.array, dtype)), None)
             data = None if dtype is None else Deferred(dtype, x.static_shape, lambda: x.array.astype(dtype))
             self._narrowed[key] = data and Const(data, x.name, x.quantization)

@@ -9,7 +9,7 @@ from tflkit.passes.sharing import origin
 
 _FREE_GROWTH = 16 << 10
 _FREE_SHARE_OF_WEIGHTS = 1 / 1000
-_FREE_FACTOR = 4  # a widened type, which the precision pass narrows again
+_FREE_FACTOR = 2  # so that batch norm may still fold into float16 weights
 
 
 def constants_of(module: Module) -> Iterator[Const]:
@@ -27,7 +27,7 @@ def unfold_grown_constants(module: Module) -> None:
         return isinstance(value, Folded) and value.nbytes > max(allowance, _FREE_FACTOR * source_bytes(value))
 
     def computed(value: Value, builder: Builder, done: dict[Hashable, Value]) -> Value:
-        if not (isinstance(value, Folded) and has_grown(value)):
+        if not isinstance(value, Folded) or value.nbytes <= source_bytes(value):
             return value
         if value.key not in done:
             op, inputs, options = value.recipe
@@ -39,8 +39,7 @@ def unfold_grown_constants(module: Module) -> None:
         with Builder(graph) as builder, builder.verbatim():
             for node in [node for node in (*graph.nodes, graph.returns) if any(map(has_grown, node.inputs))]:
                 builder.move_to(node)
-                weights = node.inputs[1] if node.op.weight_axis is not None else None  # delegates need them constant
-                node.set_inputs([x if x is weights else computed(x, builder, done) for x in node.inputs])
+                node.set_inputs([computed(x, builder, done) if has_grown(x) else x for x in node.inputs])
 
 
 def store_tied_weights_once(module: Module) -> None:
