@@ -22,11 +22,6 @@ def main() -> None:
         "OUTPUTS = {",
         *(f"    {name!r}: {' '.join(op.outputs)!r}," for name, op in facts.items() if op.outputs),
         "}",
-        "",
-        "# The ops that take a resource handle or a reference.",
-        "TOUCH_STATE = {",
-        *(f"    {name!r}," for name, op in facts.items() if op.touches_state),
-        "}",
     ]
     TABLE.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 

@@ -84,15 +84,13 @@ def test_message_is_tensorflow_s_field_by_field(ours):
 
 def test_op_table_is_current():
     names = {name for name in dir(tf.raw_ops) if not name.startswith("_")}
-    tabulated = tensorflow_ops.OUTPUTS.keys() | tensorflow_ops.TOUCH_STATE
+    tabulated = tensorflow_ops.OUTPUTS.keys()
     if tf.__version__ == tensorflow_ops.TENSORFLOW_VERSION:
         assert tabulated <= names
     else:  # another release has other ops, but never changes the ones in common
         names &= tabulated
     assert [name for name in names if tabulated_facts(name) != facts_from(op_def_registry.get(name))] == []
-    assert tabulated_facts("TopKV2") == (("values", "indices"), False)
-    assert tabulated_facts("Assign").touches_state
-    assert tabulated_facts("ReadVariableOp").touches_state
+    assert tabulated_facts("TopKV2").outputs == ("values", "indices")
 
 
 def test_an_output_list_of_default_length_is_empty():

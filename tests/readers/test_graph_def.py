@@ -64,7 +64,6 @@ def test_edges_and_attributes(read):
     assert records["set"].attrs["validate_shape"] is True
     assert records["leaky"].attrs.get("absent") is None
     assert "absent" not in records["leaky"].attrs
-    assert [name for name, record in records.items() if record.touches_state] == ["counter/Assign", "set"]
 
 
 def test_functions_are_wired_as_tensorflow_wires_them(read):

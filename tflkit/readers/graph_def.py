@@ -125,7 +125,7 @@ class _Nodes:
         op = node.op
         if op in self._library.functions:  # the older way to call a function
             return Record(node.name, "StatefulPartitionedCall", inputs, after, {"f": op})
-        return Record(node.name, op, inputs, after, _Attributes(node.attr), self._library.facts(op).touches_state)
+        return Record(node.name, op, inputs, after, _Attributes(node.attr))
 
 
 class _Attributes(Mapping[str, Any]):

@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-from tflkit.generated.tensorflow_ops import OUTPUTS, TOUCH_STATE
-from tflkit.readers.protos import POOL, Message, damaged
-
-_RESOURCE = POOL.FindEnumTypeByName("tensorflow.DataType").values_by_name["DT_RESOURCE"].number
+from tflkit.generated.tensorflow_ops import OUTPUTS
+from tflkit.readers.protos import Message, damaged
 
 
 class OpFacts(NamedTuple):
     outputs: tuple[str, ...] = ()  # "name", or "name*attribute" for a list; left empty when there is only one
-    touches_state: bool = False
 
     def first_result(self, output: str, node: Message) -> int:
         """Where the output called `output` starts among all the results of `node`."""
@@ -34,9 +31,8 @@ def facts_from(op_def: Message) -> OpFacts:
     for output in op_def.output_arg:
         length_attribute = output.number_attr or output.type_list_attr
         outputs.append(f"{output.name}*{length_attribute}" if length_attribute else output.name)
-    touches_state = any(operand.is_ref or operand.type == _RESOURCE for operand in op_def.input_arg)
-    return OpFacts(tuple(outputs) if len(outputs) > 1 else (), touches_state)
+    return OpFacts(tuple(outputs) if len(outputs) > 1 else ())
 
 
 def tabulated_facts(op: str) -> OpFacts:
-    return OpFacts(tuple(OUTPUTS.get(op, "").split()), op in TOUCH_STATE)
+    return OpFacts(tuple(OUTPUTS.get(op, "").split()))

@@ -34,7 +34,6 @@ class Record(NamedTuple):
     inputs: Sequence[Port]
     after: Sequence[str]  # control inputs
     attrs: Mapping[str, Any]
-    touches_state: bool = False  # the op takes a resource handle or a reference
 
 
 class Composite(NamedTuple):
