@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -57,7 +58,7 @@ def measure(
     ):
         passes.Pipeline(module).run([*passes.OPTIMIZATIONS, *passes.FITTING])
     content, converting = bytes(Model(module)), time.perf_counter() - start
-    interpreter = Interpreter(model_content=content, num_threads=1)
+    interpreter: Any = Interpreter(model_content=content, num_threads=1)  # type: ignore[no-untyped-call]
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.ones((steps, 1, units), np.float32))
     times = []

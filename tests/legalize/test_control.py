@@ -6,7 +6,7 @@ from tensorflow.python.ops import control_flow_util
 
 from tests.support.graphs import floats
 from tests.support.oracle import check, convert_function, trace
-from tests.support.runtimes import op_names
+from tests.support.runtimes import op_names, run
 from tflkit.errors import ConversionError
 
 WEIGHTS = floats(3, 3)
@@ -63,10 +63,17 @@ def test_constant_and_decidable_conditions_leave_no_branch(style):
 
 def test_a_pinned_predicate_chooses_its_branch(style):
     def function(x):
-        training = tf.compat.v1.placeholder_with_default(True, [], "training")
+        training = tf.identity(tf.compat.v1.placeholder_with_default(True, []), "training")
         return tf.cond(training, lambda: unsupported(x), lambda: -x)
 
     assert op_names(check(function, floats(3), constants={"training": False}, reference=tf.negative)) == ["NEG"]
+
+
+def test_a_case_on_the_device_takes_the_branch_for_a_cpu():
+    def function(x):
+        return tf.switch_case(tf.raw_ops.DeviceIndex(device_names=["GPU", "CPU"]), [lambda: x, lambda: -x, lambda: x])
+
+    assert op_names(check(function, floats(3), reference=tf.negative)) == ["NEG"]
 
 
 @pytest.mark.parametrize("index", [-1, 0, 1, 2, 7])
@@ -122,6 +129,14 @@ def test_assertions_vanish(style):
             return -x
 
     assert op_names(check(function, floats(3))) == ["NEG"]
+
+
+def test_each_step_draws_new_random_numbers():
+    def function(x):
+        return tf.map_fn(lambda row: row + tf.random.uniform([], seed=1), x)
+
+    [drawn] = run(convert_function(function, np.zeros(4, np.float32)), np.zeros(4, np.float32))
+    assert len(set(drawn)) == 4
 
 
 def test_a_result_of_two_ranks_is_refused():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflkit
@@ -70,6 +71,12 @@ def test_writes_in_loops_and_branches_run_though_nothing_reads_them(tmp_path, st
         return total * tf.cast(count, tf.float32)
 
     check(tmp_path, [count, total], function, *np.float32([[1, 2], [-3, 1], [0.7, 0]]))
+
+
+def test_a_stateful_layer_carries_on_where_it_stopped(tmp_path):
+    layer = tf_keras.layers.LSTM(4, stateful=True)
+    layer(tf_keras.Input((3, 2), batch_size=1))
+    check(tmp_path, layer.variables + layer.states, layer, floats(1, 3, 2), floats(1, 3, 2, seed=1))
 
 
 def test_a_write_under_a_failed_condition_is_fatal(tmp_path):
@@ -172,8 +179,6 @@ def test_a_mutable_table_is_refused(tmp_path):
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
 def test_training_follows_tensorflow(tmp_path, optimizer):
-    import tf_keras
-
     weights = [tf.Variable(floats(*shape) / 2) for shape in ((4, 8), (8,), (8, 3), (3,))]
     labels, trainer = integers(16, low=0, high=3), getattr(tf_keras.optimizers, optimizer)(0.05)
     trainer.build(weights)

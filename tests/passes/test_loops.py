@@ -77,6 +77,14 @@ def test_unread_lists_and_results_are_dropped():
     assert "EXP" not in optimized_ops(branches, True, floats(3), steps=OPTIMIZE)
 
 
+@pytest.mark.parametrize(("start", "stride", "additions"), [(0, 1, 1), (1, 1, 2), (0, 2, 2)])
+def test_equal_counters_merge(start, stride, additions):
+    def function(n):
+        return emit.while_loop(lambda i, j: i < n, lambda i, j: [i + 1, j + stride], [0, start])
+
+    assert body_ops(function, np.int32(3)).count("ADD") == additions
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("length", "steps", "unrolled"), [(6, OPTIMIZE, True), (200, OPTIMIZE, False), (200, UNROLL, True)]

@@ -47,15 +47,6 @@ class Complex(Abstract):
     def of_angle(cls, angle: Value) -> Complex:
         return cls(ops.COS(angle), ops.SIN(angle))
 
-    def parts(self) -> list[Value]:
-        return [self.real, self._imag] if self._imag else [self.real]
-
-    def with_parts(self, parts: Sequence[Value]) -> Complex:
-        return Complex(*parts)
-
-    def widened(self, other: Abstract) -> Complex:
-        return Complex(self.real, self.imag) if len(other.parts()) > len(self.parts()) else self
-
     @property
     def is_real(self) -> bool:
         return self._imag is None

@@ -148,7 +148,9 @@ class _Structure:
             regions[role] = Function(name, inside, parameters, results)
         after = [*awaited, *(node for merge in merges for node in merge.after)]
         results_by_name = (_identity(merge.name, Port(name, index)) for index, merge in enumerate(merges))
-        return [Record(name, "If", [predicate, *arguments], after, regions), *results_by_name]
+        # The user may have pinned a copy of the predicate, so the If reads the same one as a Switch does.
+        switch = next(self.records[node] for node in region if self._predicate(self.records[node]) == predicate)
+        return [Record(name, "If", [switch.inputs[1], *arguments], after, regions), *results_by_name]
 
     def _region(self, ends: Iterable[Port], predicate: Port) -> dict[str, None]:
         """The nodes that `ends` need and that `predicate` steers, in a fixed order."""

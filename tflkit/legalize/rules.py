@@ -1,19 +1,19 @@
 """The table of rules that lower TensorFlow ops."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from tflkit.ir import Value
 from tflkit.ir.op import keyword_names
+from tflkit.legalize.overrides import Overrides
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Most models need the common families alone, and importing the others would be a good part of their conversion time.
 _COMMON_FAMILIES = ("arrays", "calls", "math", "nn", "variables")
+_LOOP_FAMILIES = ("control", "lists")
 _OTHER_FAMILIES: tuple[str, ...] = (
     "bits",
     "fused",
@@ -23,8 +23,6 @@ _OTHER_FAMILIES: tuple[str, ...] = (
     "searches",
     "special",
     "squeezed",
-    "control",
-    "lists",
     "recurrent",
     "tables",
     "updates",
@@ -43,6 +41,7 @@ _OTHER_FAMILIES: tuple[str, ...] = (
     "linear_algebra",
     "nn_gradients",
     "philox",
+    "ragged",
     "sampling",
     "segments",
     "sparse",
@@ -57,8 +56,7 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, dict[type, Rule]] = {}
-
-_overrides: ContextVar[Mapping[str, dict[type, Rule]]] = ContextVar("overrides")
+OVERRIDES: Overrides[dict[type, Rule]] = Overrides()
 
 
 def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False) -> Callable[[Function], Function]:
@@ -82,28 +80,20 @@ def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False
 
 def rules_for(op: str) -> dict[type, Rule]:
     """The op's rules, by the kind of operand that they are for."""
-    return _overrides.get({}).get(op) or own_rules_for(op)
-
-
-@contextmanager
-def overriding(rules: Mapping[str, dict[type, Rule]]) -> Iterator[None]:
-    """Put `rules` before tflkit's own, in this thread and for this long."""
-    token = _overrides.set(rules)
-    try:
-        yield
-    finally:
-        _overrides.reset(token)
+    return OVERRIDES.get(op) or own_rules_for(op)
 
 
 def own_rules_for(op: str) -> dict[type, Rule]:
     load_families(_COMMON_FAMILIES)
+    if op not in RULES:
+        load_families(_LOOP_FAMILIES)
     if op not in RULES:
         load_families(_OTHER_FAMILIES)
     return RULES.get(op, {})
 
 
 def all_rules() -> dict[str, dict[type, Rule]]:
-    load_families(_COMMON_FAMILIES + _OTHER_FAMILIES)
+    load_families(_COMMON_FAMILIES + _LOOP_FAMILIES + _OTHER_FAMILIES)
     return RULES
 
 

@@ -44,6 +44,8 @@ class TensorList(Abstract):
         result = self
         if not self.resizable and (other.resizable or not _same(self.length, other.length)):
             result = replace(result, resizable=True)
+        if self.declared and not (other.declared and _same(self.declared, other.declared)):
+            result = replace(result, declared=None)
         if other.rows:
             result = result._allocated(other.rows.shape[1:])._ragged_along(other.ragged)
         return result

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tflkit.errors import ConversionError, SourceError
 from tflkit.ir import Builder, Const, Graph, Value, builder
 from tflkit.ir.dtypes import FLOAT64
-from tflkit.legalize.failures import NO_RULE, Blocked, Failure, Problem, failures_among
+from tflkit.legalize.failures import MALFORMED, NO_RULE, Blocked, Failure, Problem, failures_among
 from tflkit.legalize.operands import Abstract, Asset, Lowered, narrowed
 from tflkit.legalize.rules import Rule, rules_for
 from tflkit.readers.records import Function, Port, Program, Record
@@ -18,8 +18,6 @@ from tflkit.readers.records import Function, Port, Program, Record
 DEEPEST_CALL = 64
 MOST_RECORDS = 5_000_000  # counted after inlining
 
-# What a rule raises when a damaged file gives it inputs or attributes that TensorFlow would have refused.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 _UNSTRUCTURED = {"Exit", "Merge", "RefExit", "RefMerge"}
 
@@ -80,7 +78,8 @@ class Site(NamedTuple):
         # The last part of the name only says that it is a call, and a region's records have their full names.
         layer = self.record.name.rpartition("/")[0] if isinstance(called, str) else ""
         callee = Scope(self.context, function, self.scope.prefix + (f"{layer}/" if layer else ""), self.scope.depth + 1)
-        callee.is_structured = isinstance(called, Function)
+        if isinstance(called, Function):
+            callee.is_structured, callee.fed = True, self.scope.fed
         callee.results.update((name, [value]) for name, value in zip(function.parameters, arguments, strict=True))
         results = [callee.value(port) for port in function.results]
         for effect in function.effects:
@@ -175,7 +174,7 @@ class Scope:
             causes.extend(blocked.failures)
         except ConversionError as error:
             problem = Problem(record.op, name, str(error), error)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             problem = Problem(record.op, name, f"its inputs or attributes do not fit it ({error})", error)
         failure = Failure(problem, causes)
         writes = rule.writes if rule else any(isinstance(operand, Abstract) and operand.mutable for operand in inputs)

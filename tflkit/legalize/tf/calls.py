@@ -1,6 +1,7 @@
 """Constants, calls, and ops that only pass their input on."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, builder
@@ -34,7 +35,7 @@ def identity(*operands: Lowered) -> Sequence[Lowered]:
 
 
 @lowers("XlaCallModule", of=object)
-def stablehlo_module(*arguments: Lowered) -> None:
+def stablehlo_module(*arguments: Lowered) -> NoReturn:
     raise ConversionError(
         "it holds a StableHLO program, as a JAX export does, and tflkit reads only TensorFlow ops; "
         "export the model with those, or convert its Keras file"

@@ -70,6 +70,12 @@ def merge(*operands: Lowered) -> Lowered:
     return operands[0]
 
 
+@lowers("DeviceIndex")
+def device_index(*, device_names: Sequence[str]) -> Value:
+    """Keras chooses with it between a plain recurrent layer and one for cuDNN."""
+    return as_value([*device_names, "CPU"].index("CPU"))
+
+
 @lowers("ToBool")
 def to_bool(x: Value) -> Value:
     if x.rank:

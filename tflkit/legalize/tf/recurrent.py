@@ -101,6 +101,11 @@ def cudnn_rnn(
     return results if is_lstm else [*results, as_value(0.0)]
 
 
+@lowers("CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2")
+def cudnn_parameters(layer_count: Value, units: Value, depth: Value, *matrices_and_biases: Value) -> Value:
+    return emit.concat([emit.reshape(part, [-1]) for part in matrices_and_biases])
+
+
 @dataclass
 class _Layer:
     mode: str

@@ -1,6 +1,7 @@
 """Hash tables that are filled once, when the model is loaded."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def hash_table(*, key_dtype: DType, value_dtype: DType, shared_name: str = "", s
 
 
 @lowers("MutableHashTable", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2", of=object)
-def mutable_table(*special_keys: Lowered) -> None:
+def mutable_table(*special_keys: Lowered) -> NoReturn:
     raise ConversionError("the runtime has no table that can change; use `tf.lookup.StaticHashTable`")
 
 

@@ -52,17 +52,13 @@ def unroll_loops(module: Module) -> None:
 
 
 def _steps_worth_unrolling(loop: Loop) -> int:
-    nodes = _nodes_within(loop)
+    nodes = loop.nodes_within()
     weights = sum(value.nbytes for node in nodes for value in node.inputs if isinstance(value, Const))
     return max(min(_MOST_NODES_WORTH_UNROLLING // _size(loop), _MOST_WEIGHT_BYTES_WORTH_UNROLLING // (weights + 1)), 1)
 
 
 def _size(loop: Loop) -> int:
-    return len(_nodes_within(loop)) or 1
-
-
-def _nodes_within(loop: Loop) -> list[Node]:
-    return [node for graph in Module([loop.body], []).graphs() for node in graph.nodes]
+    return len(loop.nodes_within()) or 1
 
 
 def _prune(graph: Graph, node: Node) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tflkit import ops
-from tflkit.ir import Builder, Const, Graph, Node, Type, Value, as_value, builder, dims
+from tflkit.ir import Builder, Const, Graph, Module, Node, Type, Value, as_value, builder, dims
 
 
 class Loop:
@@ -51,6 +51,10 @@ class Loop:
                     case Value(ops.ADD | ops.SUB as op, [counter, Const() as step]) if counter is value:
                         return int(-step.item() if op is ops.SUB else step.item())
         return None
+
+    def nodes_within(self) -> list[Node]:
+        """Those of the body, and of its own branches and loops."""
+        return [node for graph in Module([self.body], []).graphs() for node in graph.nodes]
 
     def builder_before(self) -> Builder:
         outer = Builder(self.graph)

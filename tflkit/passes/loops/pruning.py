@@ -1,6 +1,6 @@
 """Dropping the variables of loops and the results of branches that nothing needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import TypeVar
 
 from tflkit.ir import Const, Graph, Node, Value
@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 def prune_loop(loop: Loop) -> None:
     node, body, condition = loop.node, loop.body, loop.condition
+    _merge_counters(loop)
     for index in filter(loop.is_invariant, range(len(node.inputs))):
         start = node.inputs[index]
         loop.graph.replace(node.outputs[index], start)
@@ -32,6 +33,16 @@ def prune_branch(graph: Graph, node: Node) -> None:
     for branch in node.subgraphs:
         branch.inputs = _only(branch.inputs, arguments)
     _keep_operands(graph, node, {0, *(index + 1 for index in arguments)}, results)
+
+
+def _merge_counters(loop: Loop) -> None:
+    """TensorFlow counts a loop's steps once for the user and once for itself."""
+    earliest: dict[Hashable, int] = {}
+    for index, (start, variable) in enumerate(zip(loop.node.inputs, loop.body.inputs, strict=True)):
+        if (stride := loop.stride(variable)) and (twin := earliest.setdefault((start.key, stride), index)) != index:
+            loop.graph.replace(loop.node.outputs[index], loop.node.outputs[twin])
+            for region in (loop.body, loop.condition):
+                region.replace(region.inputs[index], region.inputs[twin])
 
 
 def _needed_variables(loop: Loop) -> set[int]:

@@ -9,7 +9,9 @@ from tflkit.passes.loops.loop import Loop, inline
 def unroll(loop: Loop, most_steps: int) -> bool:
     """Unroll the loop if its number of steps is fixed, and at most `most_steps`."""
     graph, node = loop.graph, loop.node
-    steps = _count_steps(loop, most_steps) if node in graph.nodes else None
+    if node not in graph.nodes or any(_has_own_state(member) for member in loop.nodes_within()):
+        return False
+    steps = _count_steps(loop, most_steps)
     if steps is None:
         return False
     order = graph.schedule()
@@ -47,6 +49,11 @@ def join_written_rows(node: Node) -> Value | None:
     if len(rows) != node.output.shape[0] or sorted(rows) != list(range(len(rows))):
         return None
     return emit.concat([rows[index] for index in sorted(rows)])
+
+
+def _has_own_state(node: Node) -> bool:
+    """Copies of a seeded random op, for one, would all draw the same numbers."""
+    return node.op.stateful and node.op not in (ops.IF, ops.WHILE, ops.READ_VARIABLE, ops.ASSIGN_VARIABLE)
 
 
 def _count_steps(loop: Loop, most: int) -> int | None:
