@@ -11,6 +11,18 @@ from tflkit.errors import TflkitError as TflkitError
 from tflkit.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
+    from tflkit.metadata.editing import with_metadata as with_metadata
+    from tflkit.metadata.editing import read_metadata as read_metadata
+    from tflkit.metadata.storage import Metadata as Metadata
+    from tflkit.targets.placement import Placement as Placement
+    from tflkit.deploying import export_c as export_c
+    from tflkit.deploying import assess as assess
+    from tflkit.catalog import supported_ops as supported_ops
+    from tflkit.analysis.difference import Difference as Difference
+    from tflkit.analysis.difference import diff as diff
+    from tflkit.analysis.inspection import Inspection as Inspection
+    from tflkit.analysis.reports.checks import CheckReport as CheckReport
+    from tflkit.analysis.sources import SourceInspection as SourceInspection
     from tflkit.conversion import convert as convert
     from tflkit.execution.bench import Benchmark as Benchmark
     from tflkit.execution.bench import Timing as Timing
@@ -20,14 +32,32 @@ if TYPE_CHECKING:
     from tflkit.execution.verify import Deviation as Deviation
     from tflkit.execution.verify import Verification as Verification
     from tflkit.execution.verify import verify as verify
+    from tflkit.files import save_text as save_text
+    from tflkit.inspecting import inspect as inspect
     from tflkit.loading import load as load
     from tflkit.model import Model as Model
+    from tflkit.project import Built as Built
+    from tflkit.project import build as build
+    from tflkit.project import check as check
+    from tflkit.quantize.report import QuantizationReport as QuantizationReport
 
 # Each name is imported when it is first used, so that a command loads only what it needs.
 _HOMES = {
     "Model": "model",
     "convert": "conversion",
+    "supported_ops": "catalog",
     "load": "loading",
+    "QuantizationReport": "quantize.report",
+    "inspect": "inspecting",
+    "Inspection": "analysis.inspection",
+    "SourceInspection": "analysis.sources",
+    "diff": "analysis.difference",
+    "Difference": "analysis.difference",
+    "check": "project",
+    "CheckReport": "analysis.reports.checks",
+    "build": "project",
+    "Built": "project",
+    "save_text": "files",
     "run": "execution.run",
     "save_arrays": "execution.feeds",
     "verify": "execution.verify",
@@ -36,6 +66,12 @@ _HOMES = {
     "bench": "execution.bench",
     "Benchmark": "execution.bench",
     "Timing": "execution.bench",
+    "assess": "deploying",
+    "export_c": "deploying",
+    "Placement": "targets.placement",
+    "Metadata": "metadata.storage",
+    "read_metadata": "metadata.editing",
+    "with_metadata": "metadata.editing",
 }
 
 

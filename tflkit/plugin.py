@@ -21,6 +21,7 @@ __all__ = [
     "emit",
     "lowers",
     "lowers_function",
+    "lowers_layer",
     "note",
     "ops",
 ]
@@ -34,15 +35,25 @@ def lowers(*names: str, replace: bool = False) -> Callable[[_Rule], _Rule]:
     It takes the inputs by position and attributes as keyword-only parameters, and returns a tensor or several.
     An op that tflkit can lower by itself keeps that lowering, unless `replace` is set.
     """
-    return _claiming("op", names, replace)
+    return _claiming("op", names, replace=replace)
 
 
 def lowers_function(*names: str) -> Callable[[_Rule], _Rule]:
     """Make a function the rule for calls of a `tf.function`, by its name or by what it `experimental_implements`."""
-    return _claiming("function", names, replace=True)
+    return _claiming("function", names)
 
 
-def _claiming(kind: Kind, names: tuple[str, ...], replace: bool) -> Callable[[_Rule], _Rule]:
+def lowers_layer(*names: str, keeps_mask: bool = False) -> Callable[[_Rule], _Rule]:
+    """Make a function the rule for the layers of these classes in a Keras file.
+
+    It takes the arguments of the layer's `call`. Keyword-only parameters get entries of its config, `weights` its
+    weights by the names that the file has for them, and `mask` the first argument's mask. Set `keeps_mask` if the layer
+    has `supports_masking`.
+    """
+    return _claiming("layer", names, keeps_mask=keeps_mask)
+
+
+def _claiming(kind: Kind, names: tuple[str, ...], **flags: bool) -> Callable[[_Rule], _Rule]:
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f'the decorator takes the names of what it lowers, as in ("My{kind.title()}")')
-    return lambda rule: add_claims(rule, [Claim(kind, name, replace) for name in names])
+    return lambda rule: add_claims(rule, [Claim(kind, name, **flags) for name in names])

@@ -15,9 +15,16 @@ UNUSABLE_INPUT = 2
 # Each command is the function `command` of a module, which is imported only when it is asked for.
 _COMMANDS = {
     "convert": "convert",
+    "inspect": "inspect",
+    "diff": "diff",
+    "check": "check",
+    "build": "build",
     "verify": "verify",
     "bench": "bench",
     "run": "run",
+    "ops": "ops",
+    "metadata": "metadata",
+    "export-c": "export_c",
 }
 
 

@@ -1,6 +1,7 @@
 import sys
 from types import ModuleType
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -138,6 +139,32 @@ def test_a_function_by_name_or_by_what_it_implements(implements, name, slope):
     assert op_names(check(lambda x: outer(x), X, unknown=(0,), plugins=rule, optimize=False)) == ["LEAKY_RELU"]
     kept = convert_function(lambda x: outer(x), X, custom_ops=name)
     assert custom_options(kept) == {name: {"slope": 0.25} if slope == 0.25 else {}}
+
+
+class Gain(keras.layers.Layer):
+    def __init__(self, offset, **others):
+        super().__init__(**others)
+        self.offset = offset
+
+    def build(self, shape):
+        self.gain = self.add_weight(shape=shape[-1:], initializer="random_normal")
+
+    def call(self, x):
+        return x * self.gain + self.offset
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_keras_layer(tmp_path, suffix):
+    @plugin.lowers_layer("Gain")
+    def rule(x, *, offset, weights):
+        [gain] = weights.values()
+        return x * gain + offset
+
+    model = keras.Sequential([keras.Input([3]), Gain(0.5), keras.layers.Dense(2)])
+    model.save(path := tmp_path / f"model.{suffix}")
+    np.testing.assert_allclose(run(tflkit.convert(path, plugins=rule), X)[0], model(X), atol=1e-6)
+    with pytest.raises(tflkit.ConversionError, match="no rule"):
+        tflkit.convert(path)
 
 
 def test_a_name_that_matches_nothing_is_reported():

@@ -98,6 +98,14 @@ def test_pivots_and_singular_matrices():
     check(lambda x: (tf.linalg.det(x), tf.linalg.slogdet(x)), np.float32([swapped, singular, np.ones((3, 3))]))
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 3), (2, 3, 5)])
+def test_least_squares(shape):
+    def solve(x, y):
+        return raw.MatrixSolveLs(matrix=x, rhs=y, l2_regularizer=0.5)
+
+    check(solve, floats(*shape), floats(*shape[:2], 2), unknown=(0,), tolerance=1e-4)
+
+
 def test_triangular_solve_broadcasts():
     check(tf.linalg.triangular_solve, floats(2, 1, 3, 3), floats(4, 3, 2))
 

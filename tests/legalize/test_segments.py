@@ -68,6 +68,15 @@ def test_no_rows_at_run_time(count):
     check(look_up, floats(6, 2), WITH_GAPS)
 
 
+@pytest.mark.parametrize(("weights", "fused"), [((6, 1), True), ((1, 1), True), ((6, 3), False), ((3,), False)])
+def test_only_a_weight_for_each_row_makes_a_lookup(weights, fused):
+    def look_up(rows, weights):
+        return tf.math.segment_sum(tf.gather(floats(5, 3), rows) * weights, WITH_GAPS)
+
+    model = check(look_up, np.int64([4, 0, 0, 2, 1, 4]), floats(*weights))
+    assert ("EMBEDDING_LOOKUP_SPARSE" in op_names(model)) == fused
+
+
 def test_sparse_segment_gradients():
     gradients = [raw.SparseSegmentSumGrad, raw.SparseSegmentMeanGrad, raw.SparseSegmentSqrtNGrad]
 

@@ -65,6 +65,39 @@ def test_fill_empty_rows(indices, smallest, unknown):
     check_sparse(fill, indices, integers(6), unknown)
 
 
+def test_fill_empty_rows_gradient(unknown):
+    def differentiate(places, dy):
+        return raw.SparseFillEmptyRowsGrad(reverse_index_map=places, grad_values=dy)
+
+    check(differentiate, np.int64([0, 3, 1]), floats(5), unknown=unknown)
+
+
+def test_concat_and_slice(unknown):
+    def rearrange(x):
+        slices = [
+            tf.sparse.slice(x, start, size) for start, size in (([1, 1], [2, 2]), ([2, 0], [9, 9]), ([5, 0], [1, 4]))
+        ]
+        return slices, tf.sparse.concat(-1, [x, x * 2.0, x]), tf.sparse.concat(0, [x, x])
+
+    check_sparse(rearrange, INDICES, floats(6), unknown)
+
+
+def test_ragged_ops(unknown):
+    def apply(values, outer, inner, chosen):
+        nested = tf.RaggedTensor.from_nested_row_splits(values, [outer, inner], validate=False)
+        ranges = [
+            tf.ragged.range(chosen),
+            tf.ragged.range(9, chosen, -2),
+            tf.ragged.range(chosen, 1),
+            tf.ragged.range(3),
+        ]
+        return tf.nest.flatten([nested.to_sparse(), tf.gather(nested, chosen), ranges], expand_composites=True)
+
+    check(
+        apply, floats(7), np.int64([0, 2, 2, 5]), np.int64([0, 1, 4, 4, 6, 7]), np.int32([2, 1, 0, 2]), unknown=unknown
+    )
+
+
 def test_products_and_sums(unknown):
     def combine(x):
         multiply = tf.sparse.sparse_dense_matmul
@@ -78,6 +111,8 @@ def test_products_and_sums(unknown):
             tf.sparse.reduce_sum(x, -1),
             tf.sparse.reduce_sum(x, 0, keepdims=True),
             tf.sparse.reduce_sum(x, [0, 1]),
+            tf.sparse.reduce_max(x, 1),
+            tf.sparse.softmax(x),
         ]
 
     check_sparse(combine, INDICES, floats(6), unknown)
@@ -92,7 +127,7 @@ def test_embeddings(look_up, weighted, combiner, unknown):
         return look_up(tf.constant(floats(9, 4)), ids, weights, combiner=combiner)
 
     model = check_sparse(embed, INDICES, np.int64([8, 1, 1, 4, 0, 8]), unknown)
-    assert weighted or "EMBEDDING_LOOKUP_SPARSE" in op_names(model)
+    assert "EMBEDDING_LOOKUP_SPARSE" in op_names(model)
 
 
 @pytest.mark.parametrize("shape", [None, [2, 2, None], [7, None, 4]])

@@ -1,11 +1,12 @@
 """Sending the rows of a tensor to computed places. A count is a size or a scalar tensor."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
 
 from tflkit import ops
-from tflkit.emit.arithmetic import maximum
+from tflkit.emit.arithmetic import maximum, where
 from tflkit.emit.indexing import gather, slice_axis, window
 from tflkit.emit.reductions import reduce
 from tflkit.emit.shapes import arange, broadcast_to, concat, expand_dims, full, int32, move_axis, reshape, squeeze
@@ -21,10 +22,26 @@ __all__ = [
     "row_ids",
     "scatter_add",
     "segment_count",
+    "size_or",
     "true_positions",
+    "volume",
 ]
 
 Count: TypeAlias = Size | Value
+
+
+def volume(sizes: Iterable[Count]) -> Count:
+    total: Count = 1
+    for size in sizes:
+        total = size if total == 1 else size * total
+    return total
+
+
+def size_or(size: Count, otherwise: Count) -> Count:
+    """`size`, unless it is -1."""
+    if isinstance(size, Value):
+        return where(size < 0, otherwise, size)
+    return otherwise if size == -1 else size
 
 
 def ascending_order(keys: Value) -> Value:

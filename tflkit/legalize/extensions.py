@@ -1,5 +1,6 @@
 """The rules that plug-ins and custom ops add for the length of one conversion."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,11 @@ from tflkit.errors import ConversionError, listing
 from tflkit.ir import Builder, Graph, Value, builder, dims
 from tflkit.legalize.custom_ops import custom_op, declared_results, require_float32
 from tflkit.legalize.failures import Blocked, failures_among
+from tflkit.legalize.keras import rules as keras_rules
 from tflkit.legalize.operands import Lowered, narrowed
-from tflkit.legalize.plugins import Kind, call_rule, load_plugins
+from tflkit.legalize.plugins import Claim, Kind, call_rule, load_plugins
 from tflkit.legalize.request import Request
-from tflkit.legalize.rules import Rule, overriding, own_rules_for
+from tflkit.legalize.rules import OVERRIDES, Rule, own_rules_for
 from tflkit.legalize.walker import Site
 from tflkit.readers.records import Function
 
@@ -26,10 +28,13 @@ _Lowering: TypeAlias = Callable[[Site, Sequence[Value], Mapping[str, Any]], Sequ
 class Extensions:
     def __init__(self, request: Request) -> None:
         self._lowerings: dict[Kind, dict[str, _Lowering]] = {"op": {}, "function": {}}
+        self._layer_rules: dict[str, keras_rules.Rule] = {}
         self._passed_over: list[str] = []
         self._used: set[str] = set()
         for claim, rule in load_plugins(request.plugins).items():
-            if claim.replace or not own_rules_for(claim.name):
+            if claim.kind == "layer":
+                self._layer_rules[claim.name] = self._layer_rule(claim, rule)
+            elif claim.replace or not own_rules_for(claim.name):
                 self._lowerings[claim.kind][claim.name] = partial(_run_plugin, rule)
             else:
                 self._passed_over.append(claim.name)
@@ -45,14 +50,27 @@ class Extensions:
         rules.update(
             (name, {object: Rule(self._lower_call, ("f", "site"), writes=False, lazy=True)}) for name in _CALLS
         )
-        with overriding(rules):
+        with OVERRIDES.applied(rules), keras_rules.OVERRIDES.applied(self._layer_rules):
             yield
 
     def notes(self) -> Iterator[str]:
         if self._passed_over:
             yield f"Kept tflkit's own rule for {listing(self._passed_over)}; a plug-in overrides with replace=True."
-        if unused := {name for table in self._lowerings.values() for name in table} - self._used:
+        if unused := set(self._layer_rules).union(*self._lowerings.values()) - self._used:
             yield f"The converted part of the model has nothing named {listing(sorted(unused))}."
+
+    def _layer_rule(self, claim: Claim, rule: Callable[..., Any]) -> keras_rules.Rule:
+        def lower(*inputs: Any, site: Any, mask: Any = None, **named: Any) -> Sequence[Value]:
+            self._used.add(claim.name)
+            weights = {name: site.weight(name) for name in site.layer.weights}
+            settings = {**site.layer.config, **named, "weights": weights, "mask": mask}
+            return list(map(narrowed, call_rule(rule, inputs, settings)))
+
+        spec = inspect.getfullargspec(rule)
+        settings = ("site", "mask", *spec.kwonlyargs)
+        return keras_rules.Rule(
+            lower, tuple(spec.args) or ("inputs",), settings, frozenset("*"), False, claim.keeps_mask
+        )
 
     def _lower_op(self, *inputs: Value, site: Site) -> Sequence[Value]:
         op, attributes = site.record.op, site.record.attrs
@@ -110,7 +128,7 @@ def _keep(name: str, site: Site, inputs: Sequence[Value], attributes: Mapping[st
 
 def _trial(site: Site, inputs: Sequence[Value]) -> Sequence[Value]:
     """The results of tflkit's own lowering, if it has one: they know more of their shapes than the model records."""
-    with overriding({}), Builder(Graph("trial"), builder.current()):
+    with OVERRIDES.applied({}), Builder(Graph("trial"), builder.current()):
         try:
             results = site.lower(site.record.op, inputs, site.record.attrs)
         except (ConversionError, Blocked):

@@ -24,7 +24,8 @@ class Claim(NamedTuple):
 
     kind: Kind
     name: str
-    replace: bool
+    replace: bool = True
+    keeps_mask: bool = False
 
 
 def add_claims(function: _Function, claims: Sequence[Claim]) -> _Function:
@@ -47,7 +48,8 @@ def load_plugins(plugins: Iterable[Plugin]) -> dict[Claim, Callable[..., Any]]:
 def call_rule(rule: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
     """Give the rule the attributes that it names, or all of them if it has `**attributes`."""
     spec = inspect.getfullargspec(rule)
-    keywords = {name: attributes[name] for name in attributes if spec.varkw or name in spec.kwonlyargs}
+    named = {*spec.kwonlyargs, *spec.args[len(inputs) :]}
+    keywords = {name: attributes[name] for name in attributes if spec.varkw or name in named}
     file = inspect.unwrap(rule).__code__.co_filename
     try:
         returned = rule(*inputs, **keywords)

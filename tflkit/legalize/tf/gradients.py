@@ -52,6 +52,12 @@ def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
     return [-emit.gather(ops.LOG_SOFTMAX(logits), labels, axis=1, batch_dims=1), emit.softmax(logits) - one_hot]
 
 
+@lowers("SparseFillEmptyRowsGrad")
+def fill_empty_rows_gradient(new_places: Value, dy: Value) -> list[Value]:
+    is_added = ops.EQUAL(emit.scatter_add(emit.full(new_places.shape, 1), new_places, dy.shape[0]), 0)
+    return [emit.gather(dy, new_places), emit.total(emit.where(is_added, dy, 0))]
+
+
 class BroadcastAxes(Abstract):
     """The axes along which one shape is broadcast against another. Unknown sizes leave even their number open."""
 

@@ -107,6 +107,19 @@ def triangular_solve(x: Value, right: Value, *, lower: bool = True, adjoint: boo
     return emit.concat(solved, -2)
 
 
+@lowers("MatrixSolveLs", "BatchMatrixSolveLs")
+def least_squares(x: Value, right: Value, regularizer: Value, *, fast: bool = True) -> Value:
+    """The normal equations, in the smaller of their two forms."""
+    if not fast:
+        raise ConversionError("with fast=False it needs a decomposition that reveals the rank")
+    height, width = x.static_size(-2), x.static_size(-1)
+    x, right = narrowed(x), narrowed(right)
+    ridge = emit.eye(min(height, width), min(height, width), FLOAT32) * narrowed(regularizer)
+    if height >= width:
+        return solve(emit.matmul(x, x, transpose_x=True) + ridge, emit.matmul(x, right, transpose_x=True))
+    return emit.matmul(x, solve(emit.matmul(x, x, transpose_y=True) + ridge, right), transpose_x=True)
+
+
 @lowers("Cholesky", "BatchCholesky")
 def cholesky(x: Value) -> Value:
     """Reads the lower triangle alone."""

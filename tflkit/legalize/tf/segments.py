@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tflkit import emit, ops
-from tflkit.ir import Dim, Op, Value
+from tflkit.ir import Op, Value, dims
 from tflkit.ir.dtypes import FLOAT32, INT32
 from tflkit.legalize.rules import lowers
 
@@ -37,6 +37,8 @@ def _lower_combination(name: str, op: Op) -> None:
 
     @lowers(f"Segment{name}")
     def sorted_segments(x: Value, ids: Value) -> Value:
+        if name == "Sum" and (looked_up := _weighted_lookup(x, ids)):
+            return looked_up
         count = emit.segment_count(ids)
         combined = emit.by_segment(op, x, ids, count)
         if name in ("Sum", "Prod"):
@@ -61,17 +63,43 @@ def segment_mean(x: Value, ids: Value) -> Value:
     return _divided(_sum_by_segment(x, ids, count), ids, "MEAN")
 
 
-def _look_up(combiner: str, table: Value, rows: Value, ids: Value, given_count: Value | None = None) -> Value:
-    count = emit.segment_count(ids) if given_count is None else emit.elements(emit.int32(given_count))[0]
-    if table.dtype != FLOAT32 or table.rank < 2 or ids.size == 0:
-        return _divided(_sum_by_segment(emit.gather(table, rows), ids, count), ids, combiner)
-    # The kernel fails on an empty result, so one that may be empty gets a spare row.
-    may_be_empty = not isinstance(count, int) or count == 0 if given_count else isinstance(ids.size, Dim)
+def _look_up(combiner: str, table: Value, rows: Value, ids: Value, count: Value | None = None) -> Value:
+    if table.dtype == FLOAT32 and table.rank > 1 and ids.size != 0:
+        return _embedding_lookup(combiner, table, rows, emit.full(ids.shape, 1.0), ids, count)
+    size = emit.segment_count(ids) if count is None else emit.elements(emit.int32(count))[0]
+    return _divided(_sum_by_segment(emit.gather(table, rows), ids, size), ids, combiner)
+
+
+def _embedding_lookup(
+    combiner: str, table: Value, rows: Value, weights: Value, ids: Value, count: Value | None
+) -> Value:
+    size = emit.segment_count(ids) if count is None else emit.elements(emit.int32(count))[0]
     indices = emit.pad(emit.expand_dims(emit.int32(ids), 1), [(0, 0), (0, 1)])
-    shape = emit.int32([count + 1 if may_be_empty else count, 1])
-    weights = emit.full(ids.shape, 1.0)
-    combined = ops.EMBEDDING_LOOKUP_SPARSE(emit.int32(rows), indices, shape, weights, table, combiner=combiner)
-    return emit.window(combined, [0] * table.rank, [count, *table.shape[1:]]) if may_be_empty else combined
+
+    def look_up(height: emit.Count) -> Value:
+        shape = emit.int32([height, 1])
+        return ops.EMBEDDING_LOOKUP_SPARSE(emit.int32(rows), indices, shape, weights, table, combiner=combiner)
+
+    if isinstance(ids.size, int) or isinstance(size, int):
+        return look_up(size)
+    # The kernel fails on an empty result, so one that may be empty gets a spare row.
+    return emit.window(look_up(size + 1), [0] * table.rank, [size, *table.shape[1:]])
+
+
+def _weighted_lookup(x: Value, ids: Value) -> Value | None:
+    """The sum by segment of `table[rows] * weights`, which is how TensorFlow spells a weighted lookup.
+
+    Its mean and its sqrtn divide afterwards, since they give 0 where the weights cancel and the kernel does not.
+    """
+    match x:
+        case Value(ops.MUL, [Value(ops.GATHER, [table, rows]) as gathered, weights]) if (
+            (gathered.producer.options["axis"], rows.rank, x.dtype) == (0, 1, FLOAT32)
+            and x.rank == table.rank == weights.rank > 1
+            and dims.product(weights.shape[1:]) == 1
+        ):
+            rows, weights = (emit.broadcast_to(emit.reshape(part, [-1]), ids.shape) for part in (rows, weights))
+            return _embedding_lookup("SUM", table, rows, weights, ids, None)
+    return None
 
 
 def _look_up_gradient(combiner: str, dy: Value, rows: Value, ids: Value, table_length: Value) -> Value:

@@ -1,13 +1,12 @@
-"""Sparse and ragged tensors, which TensorFlow's ops take as several plain ones."""
+"""Sparse tensors, which ops take as three plain ones: indices, values and a shape."""
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from tflkit import emit, ops
-from tflkit.errors import ConversionError
-from tflkit.ir import Const, Value
+from tflkit.ir import Const, Op, Value
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64
 from tflkit.legalize.rules import lowers
 
@@ -18,10 +17,6 @@ def _flat_positions(indices: Value, sizes: Sequence[Any]) -> Value:
     for axis, size in enumerate(sizes[1:], 1):
         positions = positions * emit.cast(size, indices.dtype) + indices[:, axis]
     return positions
-
-
-def _volume(sizes: Sequence[Any]) -> Any:
-    return reduce(operator.mul, sizes, 1)
 
 
 @lowers("SparseToDense")
@@ -37,7 +32,7 @@ def to_dense(indices: Value, shape: Value, values: Value, default: Value, *, val
         and default.is_all(0)
     ):
         return ops.SCATTER_ND(indices, values, emit.int32(shape))  # no two indices are equal
-    return emit.reshape(emit.place(values, _flat_positions(indices, sizes), _volume(sizes), default), shape)
+    return emit.reshape(emit.place(values, _flat_positions(indices, sizes), emit.volume(sizes), default), shape)
 
 
 @lowers("SparseReshape")
@@ -45,8 +40,10 @@ def reshape(indices: Value, shape: Value, new_shape: Value) -> list[Value]:
     old, new = emit.elements(shape), emit.elements(new_shape)
     if -1 in new or None in new_shape.entries():
         given = [ops.ABS(size) if isinstance(size, Value) else 1 if size == -1 else size for size in new]
-        rest = _volume(old) // (_volume(given) if None not in new_shape.entries() else emit.maximum(_volume(given), 1))
-        new = [_filled_in(size, rest) for size in new]
+        rest = emit.volume(old) // (
+            emit.volume(given) if None not in new_shape.entries() else emit.maximum(emit.volume(given), 1)
+        )
+        new = [emit.size_or(size, rest) for size in new]
     result_shape = emit.stack([emit.cast(size, INT64) for size in new])
     if old == new:
         return [indices, result_shape]
@@ -56,12 +53,6 @@ def reshape(indices: Value, shape: Value, new_shape: Value) -> list[Value]:
         columns.append(positions % divisor)
         positions = positions // divisor
     return [emit.stack([positions, *reversed(columns)], 1), result_shape]
-
-
-def _filled_in(size: Any, rest: Any) -> Any:
-    if isinstance(size, Value):
-        return emit.where(size < 0, rest, size)
-    return rest if size == -1 else size
 
 
 @lowers("SparseReorder")
@@ -115,53 +106,59 @@ _lower_with_dense("SparseDenseCwiseDiv", ops.DIV)
 _lower_with_dense("SparseDenseCwiseMul", ops.MUL)
 
 
-@lowers("SparseReduceSum")
-def reduce_sum(indices: Value, values: Value, shape: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+def _grouped(indices: Value, sizes: Sequence[Any], kept: Sequence[int]) -> tuple[Value, list[Any]]:
+    """Where each entry lands if only some axes are kept, and the sizes of those."""
+    if not kept:
+        return emit.zeros(indices.shape[:1], INT32), []
+    kept_sizes = [sizes[axis] for axis in kept]
+    return _flat_positions(emit.gather(emit.int32(indices), list(kept), axis=1), kept_sizes), kept_sizes
+
+
+def _lower_reduction(name: str, op: Op) -> None:
+    @lowers(name)
+    def reduction(indices: Value, values: Value, shape: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+        sizes = emit.elements(emit.int32(shape))
+        reduced = {axis % len(sizes) for axis in axes.ints()}
+        groups, kept_sizes = _grouped(indices, sizes, [axis for axis in range(len(sizes)) if axis not in reduced])
+        combined = emit.by_segment(op, values, groups, emit.volume(kept_sizes))
+        if op is not ops.UNSORTED_SEGMENT_SUM:  # a group without entries is 0
+            counts = emit.scatter_add(emit.full(groups.shape, 1), groups, combined.shape[0])
+            combined = emit.where(counts > 0, combined, 0)
+        result = emit.reshape(combined, kept_sizes)
+        return emit.expand_dims(result, *reduced) if keep_dims else result
+
+
+_lower_reduction("SparseReduceMax", ops.UNSORTED_SEGMENT_MAX)
+_lower_reduction("SparseReduceSum", ops.UNSORTED_SEGMENT_SUM)
+
+
+@lowers("SparseSoftmax")
+def softmax(indices: Value, values: Value, shape: Value) -> Value:
+    """TensorFlow gives the values in the order of sorted indices."""
+    indices, values = reorder(indices, values, shape)
     sizes = emit.elements(emit.int32(shape))
-    reduced = {axis % len(sizes) for axis in axes.ints()}
-    kept = [axis for axis in range(len(sizes)) if axis not in reduced]
-    if kept:
-        places = emit.int32(emit.gather(indices, kept, axis=1))
-        sums = ops.SCATTER_ND(places, values, emit.int32([sizes[axis] for axis in kept]))
-    else:
-        sums = emit.total(values)
-    return emit.expand_dims(sums, *reduced) if keep_dims else sums
+    rows, row_sizes = _grouped(indices, sizes, range(len(sizes) - 1))
+
+    def of_own_row(op: Op, x: Value) -> Value:
+        return emit.gather(emit.by_segment(op, x, rows, emit.volume(row_sizes)), rows)
+
+    powers = ops.EXP(values - of_own_row(ops.UNSORTED_SEGMENT_MAX, values))
+    return powers / of_own_row(ops.UNSORTED_SEGMENT_SUM, powers)
 
 
-@lowers("RaggedTensorToTensor")
-def ragged_to_dense(
-    shape: Value, values: Value, default: Value, *partitions: Value, row_partition_types: Sequence[str]
-) -> Value:
-    """Follows each row of each level to its place in the result, or to -1 if it is cut off."""
-    height, levels = _ragged_levels(row_partition_types, partitions, values)
-    asked = emit.elements(emit.int32(shape)) if shape.rank else [-1] * (len(levels) + values.rank)
-    inner = asked[len(levels) + 1 :]
-    if any(size not in (-1, own) for size, own in zip(inner, values.shape[1:], strict=True)):
-        raise ConversionError("it pads or cuts the axes that are not ragged")
-    sizes = [_filled_in(asked[0], height)]
-    places = emit.arange(height)
-    places = emit.where(places < emit.int32(sizes[0]), places, -1)
-    for rows, size in zip(levels, asked[1:], strict=False):
-        numbers = emit.arange(rows.shape[0])
-        starts = emit.by_segment(ops.UNSORTED_SEGMENT_MIN, numbers, rows, places.shape[0])
-        columns, row_places = numbers - emit.gather(starts, rows), emit.gather(places, rows)
-        sizes.append(_filled_in(size, emit.segment_count(columns)))
-        width = emit.int32(sizes[-1])
-        places = emit.where((row_places >= 0) & (columns < width), row_places * width + columns, -1)
-    return emit.reshape(emit.place(values, places, _volume(sizes), default), [*sizes, *values.shape[1:]])
+@lowers("SparseConcat")
+def concat(*operands: Value, concat_dim: int, N: int) -> list[Value]:
+    indices, values, shapes = operands[:N], operands[N : 2 * N], operands[2 * N :]
+    on_axis = np.eye(shapes[0].static_size(0), dtype=INT64)[concat_dim]
+    shape, shifted = shapes[0], [indices[0]]
+    for own_indices, own_shape in zip(indices[1:], shapes[1:], strict=True):
+        shifted.append(own_indices + shape * on_axis)
+        shape = shape + own_shape * on_axis
+    return [*reorder(emit.concat(shifted), emit.concat(values), shape), shape]
 
 
-def _ragged_levels(kinds: Sequence[str], partitions: Sequence[Value], values: Value) -> tuple[Any, list[Value]]:
-    """The number of outermost rows, and for each level the row that each of its members lies in."""
-    pairs = list(zip(kinds, partitions, strict=True))
-    if kinds[0] == "FIRST_DIM_SIZE":
-        [height] = emit.elements(emit.int32(pairs.pop(0)[1]))
-    else:
-        height = partitions[0].shape[0] - 1
-    if not {kind for kind, _ in pairs} <= {"ROW_SPLITS", "VALUE_ROWIDS"}:
-        raise ConversionError(f"the row partitions {list(kinds)} are not supported")
-    levels = [
-        emit.row_ids(partition, emit.int32(partition[-1])) if kind == "ROW_SPLITS" else emit.int32(partition)
-        for kind, partition in pairs
-    ]
-    return height, levels
+@lowers("SparseSlice")
+def slice_block(indices: Value, values: Value, shape: Value, start: Value, size: Value) -> list[Value]:
+    shifted = indices - start
+    kept = emit.true_positions(emit.reduce(ops.REDUCE_ALL, (shifted >= 0) & (shifted < size), 1))
+    return [emit.gather(shifted, kept), emit.gather(values, kept), emit.clip(shape - start, 0, size)]
