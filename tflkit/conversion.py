@@ -12,6 +12,7 @@ from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
 from tflkit.legalize.request import Plugin, Request
 from tflkit.model import Model
+from tflkit.quantize.settings import INTEGER_SCHEMES, Progress, Settings
 from tflkit.readers.records import DeclaredShape
 
 
@@ -27,6 +28,15 @@ def convert(
     optimize: bool = True,
     channels_last: Iterable[str] | str | None = None,
     reduce_type_precision: bool = False,
+    quantize: str | None = None,
+    calibration: Any = None,
+    image_mean: float | Sequence[float] | None = None,
+    image_std: float | Sequence[float] | None = None,
+    io_type: Any = None,
+    min_snr: float | None = None,
+    keep_float: Iterable[str] | str | None = None,
+    integer_only: bool = False,
+    progress: Progress | None = None,
     strip: bool = False,
     dump_passes: PathLike | None = None,
 ) -> Model:
@@ -42,6 +52,14 @@ def convert(
     optimize: whether to run the passes that only make the model smaller or faster.
     channels_last: inputs and outputs whose axis 1 moves to the end, as from NCHW to NHWC.
     reduce_type_precision: whether to narrow constants, still without loss, even if that needs a newer runtime.
+    quantize: "float16", "dynamic", "int8", "int16x8" or "int4". Ranges that the model was trained with always apply.
+    calibration: samples, as a path, as stacked arrays, or as an iterable (or a function that returns one).
+    image_mean, image_std: calibration images are fed as (pixel - mean) / std, for pixels from 0 to 255.
+    io_type: "float32", "int8", "uint8" or "int16", for the inputs and outputs that are float in the source.
+    min_snr: the decibels that each output must reach on the samples. The default is 15.
+    keep_float: patterns for the names or types of ops that are not to be quantized.
+    integer_only: whether to fail rather than leave an op in float.
+    progress: wraps the steps of a long stage, given its title, as `tqdm` does.
     strip: whether to leave out the names of inner tensors.
     dump_passes: a folder that gets the graphs as text after each pass.
     """
@@ -53,19 +71,38 @@ def convert(
         _plugins(plugins),
         _names(custom_ops),
     )
+    settings = Settings.of(
+        quantize,
+        calibration=calibration,
+        image_mean=image_mean,
+        image_std=image_std,
+        io_type=io_type,
+        min_snr=min_snr,
+        keep_float=keep_float,
+        integer_only=integer_only,
+        progress=progress,
+    )
     module = _read_extended(source, request) if request.plugins or request.custom_ops else _read(source, request)
     pipeline = passes.Pipeline(module, dump_passes)
     if channels_last:
         pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
     if optimize:
         pipeline.run(passes.OPTIMIZATIONS)
-    # The next two are for the CPU alone, and come after any quantization, which needs whole float32 weights.
-    if optimize:
+    if optimize and settings.scheme not in INTEGER_SCHEMES:
         pipeline.run([passes.suit_cpu_kernels])
+    report = None
+    if settings.applies_to(module):
+        from tflkit.quantize.pipeline import quantize_module
+
+        pipeline.run(passes.FITTING)  # calibration runs the model
+        report = quantize_module(module, settings)
+        pipeline.dump("quantize")
     if optimize or reduce_type_precision:
         pipeline.run([passes.WholeModule(passes.narrow_constants, {"thorough": reduce_type_precision})])
     pipeline.run(passes.FITTING)
-    return Model(module, strip=strip)
+    model = Model(module, strip=strip)
+    model.quantization = report
+    return model
 
 
 def _read(source: PathLike, request: Request) -> Module:

@@ -5,13 +5,16 @@ import io
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflkit.files import PathLike, replacing
 from tflkit.flatbuffer.versions import runtime_needed
 from tflkit.flatbuffer.writer import write_module
 from tflkit.ir import Module, Type
 from tflkit.ir.printer import module_text
+
+if TYPE_CHECKING:
+    from tflkit.quantize.report import QuantizationReport
 
 
 class Interface(NamedTuple):
@@ -26,6 +29,7 @@ class Model:
 
     def __init__(self, module: Module, *, strip: bool = False) -> None:
         self.module = module
+        self.quantization: QuantizationReport | None = None  # what `convert` did, if it quantized
         self._strip = strip
 
     def save(self, path: PathLike) -> None:

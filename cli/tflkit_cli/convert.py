@@ -7,6 +7,7 @@ import click
 
 import tflkit
 from tflkit_cli.arguments import named_shapes, named_values
+from tflkit_cli.quantization import progress_bar, quantization_options, report_text
 from tflkit_cli.terminal import printable
 
 
@@ -22,20 +23,34 @@ from tflkit_cli.terminal import printable
 @click.option("--optimize/--no-optimize", default=True, help="Whether to make the graph smaller and faster.")
 @click.option("--channels-last", multiple=True, metavar="NAME", help="Turn an NCHW input or output into an NHWC one.")
 @click.option("--reduce-type-precision", is_flag=True, help="Also pack constants as int4 where every value fits.")
+@quantization_options
 @click.option("--verify", is_flag=True, help="Compare the result with the source, run by TensorFlow.")
 @click.option("--strip", is_flag=True, help="Leave out the names of inner tensors.")
 @click.option("--dump-passes", type=click.Path(), metavar="DIR", help="Write the graph as text after each pass.")
 def command(
-    source: Path, out: Path | None, inputs: list[str], constants: list[str], verify: bool, **options: Any
+    source: Path,
+    out: Path | None,
+    inputs: list[str],
+    constants: list[str],
+    verify: bool,
+    report: str | None,
+    **options: Any,
 ) -> None:
     """Convert a model to a .tflite file."""
-    model = tflkit.convert(source, inputs=named_shapes(inputs), constants=named_values(constants), **options)
+    model = tflkit.convert(
+        source, inputs=named_shapes(inputs), constants=named_values(constants), progress=progress_bar, **options
+    )
     out = (out or _default_output(source)).expanduser()
     if verify:
         from tflkit_cli.verify import verify_conversion
 
         verify_conversion(model, source, named_values(constants), options)
+    layers = report_text(model, report) if report else ""
     model.save(out)
+    if report == "-":
+        click.echo(layers)
+    elif report:
+        tflkit.save_text(report, layers)
     click.echo(printable(summary(model, out)))
 
 
@@ -45,6 +60,8 @@ def summary(model: "tflkit.Model", path: Path) -> str:
         lines.append(f"  {key}")
         lines.extend(f"    input   {name}: {type}" for name, type in interface.inputs.items())
         lines.extend(f"    output  {name}: {type}" for name, type in interface.outputs.items())
+    if model.quantization:
+        lines.append(str(model.quantization))
     return "\n".join([*lines, *(f"Note: {note}" for note in model.notes)])
 
 

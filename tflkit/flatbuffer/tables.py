@@ -109,7 +109,13 @@ class Tables:
             fields["ShapeSignature"] = self._ints([size if isinstance(size, int) else -1 for size in value.shape])
         if isinstance(value, Const) and value.size:
             fields["Buffer"] = self._buffer_index(value)
-        if value.quantization:
+        if value.quantization and (blocks := value.quantization.blocks):
+            details = self._table(
+                "BlockwiseQuantization", Scales=index(blocks.scales), ZeroPoints=-1, BlockSize=blocks.size
+            )
+            kind = tflite.QuantizationDetails.BlockwiseQuantization
+            fields["Quantization"] = self._table("QuantizationParameters", Details=details, DetailsType=kind)
+        elif value.quantization:
             fields["Quantization"] = self._quantization(value.quantization)
         if isinstance(value, State):
             fields["IsVariable"] = True

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tflkit.ir import builder
-from tflkit.ir.dtypes import DType
+from tflkit.ir.dtypes import INT8, INT16, DType
 from tflkit.ir.types import Type
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class Op:
     fuses_activation: bool = False
     weight_axis: int | None = None  # a layer with weights (input 1) and a bias (its last input): their output axis
     scaling: Scaling | FixedRange | None = None  # None if it has no integer kernel
+    scaled_dtypes: Collection[DType] = (INT8, INT16)  # the quantized types that such a kernel takes
     stateful: bool = False  # two runs on equal inputs may differ
     writes: bool = False  # it must run even if nothing uses its results
 

@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflkit.ir.dims import Shape, Size
 from tflkit.ir.dtypes import DType, dtype_name
+
+if TYPE_CHECKING:
+    from tflkit.ir.values import Value
+
+
+class Blocks(NamedTuple):
+    """One scale for each run of `size` elements along the last axis."""
+
+    size: int
+    scales: Value  # a float16 constant
 
 
 class Quantization(NamedTuple):
@@ -15,6 +25,7 @@ class Quantization(NamedTuple):
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+    blocks: Blocks | None = None  # these take the place of the other fields
 
     @property
     def per_axis(self) -> bool:
@@ -34,6 +45,8 @@ class Type(NamedTuple):
     def __str__(self) -> str:
         text = f"{dtype_name(self.dtype)}{list(self.shape)}"
         match self.quantization:
+            case Quantization(blocks=Blocks(size)):
+                return f"{text} (scaled in blocks of {size})"
             case Quantization([scale], [zero_point]):
                 return f"{text} (scale {scale:g}, zero {zero_point})"
             case Quantization(axis=axis):

@@ -45,6 +45,11 @@ def _grouped(node: Node) -> bool:
     return not dims.may_equal(node.inputs[0].shape[-1], node.inputs[1].shape[-1])
 
 
+def _has_int2_or_blocks(node: Node) -> bool:
+    quantization = node.inputs[1].quantization
+    return input_named(1, "int2")(node) or bool(quantization and quantization.blocks)
+
+
 def _dilated(node: Node) -> bool:
     return (node.options["dilation_h_factor"], node.options["dilation_w_factor"]) != (1, 1)
 
@@ -132,13 +137,13 @@ def CONV_3D_TRANSPOSE(shape: Value, weights: Value, x: Value, bias: Value = ABSE
 
 
 @builtin(
-    kernel=_fully_connected, options="FullyConnectedOptions", weight_axis=0, **_LAYER,
+    kernel=_fully_connected, options="FullyConnectedOptions", max_rank=6, weight_axis=0, **_LAYER,
     versions={2: ("1.10", option_set("weights_format")), 3: ("1.14", hybrid), 4: ("1.14", INT8),
               5: ("2.0", option_set("keep_num_dims")), 6: ("2.1", lambda node: len(node.inputs) == 2),
               7: ("2.3", INT16), 9: ("2.3", both(hybrid, option_set("asymmetric_quantize_inputs"))),
               10: ("2.11", _INT4_WEIGHTS), 11: ("2.15", both(input_is(0, INT16), _TYPED_BIAS)),
               12: ("2.17", both(hybrid, per_axis(1))), 13: ("2.18", both(input_is(0, INT16), _INT4_WEIGHTS)),
-              14: ("2.21", input_named(1, "int2"))},
+              14: ("2.21", _has_int2_or_blocks)},
 )
 def FULLY_CONNECTED(x: Value, weights: Value, bias: Value = ABSENT, *, keep_num_dims: bool = False) -> Type:
     """The weights are [out, in]. Without `keep_num_dims`, `x` is taken as rows of `in` elements."""

@@ -1,0 +1,164 @@
+"""The quantized forms of a model's constants. Each is worked out once, however many plans are tried."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tflkit import ops
+from tflkit.ir import ABSENT, Array, Const, DType, Module, Quantization, Value
+from tflkit.ir.data import Data, Deferred, load
+from tflkit.ir.dtypes import FLOAT16, INT8, INT32, dtype_named
+from tflkit.ir.types import Blocks
+from tflkit.quantize import rounding
+from tflkit.quantize.layers import Layer
+from tflkit.quantize.rounding import INT4_LIMITS, INT8_LIMIT
+from tflkit.quantize.statistics import Statistics
+
+BLOCK_SIZE = 32
+
+_INT8_LIMITS = (-INT8_LIMIT, INT8_LIMIT)
+_LARGEST_BIAS = 2**30  # the sum of products needs room beside it
+_FLOAT16_TOLERANCE = 2**-9  # of the largest magnitude; only numbers too small for float16 exceed it
+
+
+class Rounded(NamedTuple):
+    weights: Const
+    bias: Value  # still float, but corrected for the mean error of the weights
+
+
+class Weights:
+    def __init__(self, module: Module, statistics: Mapping[Value, Statistics]) -> None:
+        self._statistics = statistics
+        self._uses = count_uses(module)
+        self._constants: dict[Hashable, Const] = {}
+        self._layers: dict[Hashable, Rounded] = {}
+
+    def of_layer(self, layer: Layer, *, in_blocks: bool = False) -> Rounded:
+        """int8 weights with a scale for each output channel, or int4 ones with a scale for each block."""
+        if (key := (layer.node, in_blocks)) not in self._layers:
+            self._layers[key] = self._round(layer, in_blocks)
+        return self._layers[key]
+
+    def along(self, constant: Const, axis: int) -> Const:
+        """In int8, with a scale for each index on `axis`."""
+        if (key := (constant.key, axis)) not in self._constants:
+            scales = rounding.channel_scales(np.moveaxis(constant.array, axis, 0))
+            spread = scales.reshape(-1, *[1] * (constant.rank - 1 - axis))
+            levels = Deferred(INT8, constant.data.shape, lambda: rounding.nearest(constant.array, spread, _INT8_LIMITS))
+            self._constants[key] = Const(self._held(levels), constant.name, per_axis(scales, axis))
+        return self._constants[key]
+
+    def by_rows(self, table: Const) -> tuple[Const, Const]:
+        """The same int8 numbers as `along` gives, but with a scale of 1, and the true scales as a column."""
+        if (key := (table.key, "rows")) not in self._constants:
+            scaled = self.along(table, 0)
+            assert scaled.quantization
+            self._constants[key] = Const(scaled.data, table.name, Quantization((1.0,), (0,)))
+            scales = np.array(scaled.quantization.scales, np.float32)
+            self._constants[table.key, "scales"] = Const(scales[:, None], table.name)
+        return self._constants[key], self._constants[table.key, "scales"]
+
+    def in_blocks(self, matrix: Const) -> Const:
+        if (key := (matrix.key, "blocks")) not in self._constants:
+            scales = rounding.block_scales(matrix.array, BLOCK_SIZE)
+
+            def levels() -> Array:
+                return rounding.nearest(matrix.array, _spread(scales), INT4_LIMITS).astype(int4)
+
+            int4 = dtype_named("int4")
+            data = self._held(Deferred(int4, matrix.data.shape, levels))
+            self._constants[key] = Const(data, matrix.name, _blockwise(scales))
+        return self._constants[key]
+
+    def as_float16(self, constant: Const) -> Const:
+        """The constant itself if its numbers are too large or too small for float16."""
+        if (key := (constant.key, FLOAT16)) not in self._constants:
+            array, limits = constant.array, np.finfo(np.float16)
+            peak = max(array.max(), -array.min())
+            fits = peak == 0 or float(limits.smallest_subnormal) / _FLOAT16_TOLERANCE <= peak <= limits.max
+            half = Deferred(FLOAT16, constant.data.shape, lambda: constant.array.astype(np.float16))
+            self._constants[key] = Const(self._held(half), constant.name) if fits else constant
+        return self._constants[key]
+
+    def as_activation(self, constant: Const, dtype: DType, quantization: Quantization) -> Const:
+        if (key := (constant.key, dtype, quantization)) not in self._constants:
+            levels = Deferred(dtype, constant.data.shape, lambda: quantized(constant.array, dtype, quantization))
+            self._constants[key] = Const(self._held(levels), constant.name, quantization)
+        return self._constants[key]
+
+    def _held(self, data: Deferred) -> Data:
+        """With samples to measure on, the model is written many times, so it pays to keep the result."""
+        return load(data) if self._statistics else data
+
+    def _round(self, layer: Layer, in_blocks: bool) -> Rounded:
+        statistics, channels = self._statistics.get(layer.x), layer.channels
+        is_shared = self._uses[layer.weights.key] > 1  # it must come out the same for each user
+        if statistics is None or channels is None or is_shared:
+            plain = self.in_blocks(layer.weights) if in_blocks else self.along(layer.weights, layer.axis)
+            return Rounded(plain, layer.bias)
+        weights, rows = layer.arranged(np.ascontiguousarray(layer.weights.array)), statistics.rows
+        if in_blocks:
+            stored = rounding.block_scales(weights, BLOCK_SIZE)
+            scales, limits, quantization = _spread(stored)[:, None], INT4_LIMITS, _blockwise(stored)
+        else:
+            stored = rounding.channel_scales(weights)
+            scales, limits, quantization = stored[:, None, None], _INT8_LIMITS, per_axis(stored, layer.axis)
+        if layer.is_dense:
+            levels = rounding.error_aware(weights, scales, limits, rows)
+        else:
+            levels = rounding.nearest(weights, scales, limits)
+        bias = layer.bias
+        if isinstance(bias, Const) and layer.node.op is not ops.TRANSPOSE_CONV:  # which uses only some taps at a time
+            errors = (levels * scales - weights).sum(axis=1)
+            bias = Const(bias.array - (errors * rows.mean(axis=0)[channels]).sum(axis=1), bias.name)
+        levels = layer.restored(levels.astype(dtype_named("int4")) if in_blocks else levels)
+        return Rounded(Const(levels, layer.weights.name, quantization), bias)
+
+
+def with_integer_bias(layer: Layer, rounded: Rounded, input_scale: float, dtype: DType) -> Rounded:
+    """The bias in steps of the products' scale. A channel whose bias would overflow gets coarser weights."""
+    weights, bias = rounded
+    if bias is ABSENT:
+        return rounded
+    assert weights.quantization
+    scales, values = np.array(weights.quantization.scales), bias.array.ravel().astype(np.float64)
+    needed = np.abs(values) / input_scale / (_LARGEST_BIAS if dtype == INT32 else _LARGEST_BIAS << 8)
+    if (needed > scales).any():
+        coarser = np.maximum(needed, scales).astype(np.float32)
+        levels = np.rint(layer.arranged(weights.array) * (scales / coarser)[:, None, None]).astype(np.int8)
+        weights, scales = Const(layer.restored(levels), weights.name, per_axis(coarser, layer.axis)), coarser
+    steps = (scales * input_scale).astype(np.float32)
+    return Rounded(weights, Const(np.rint(values / steps).astype(dtype), bias.name, per_axis(steps, 0)))
+
+
+def quantized(array: Array, dtype: DType, quantization: Quantization) -> Array:
+    limits = np.iinfo(dtype)
+    with np.errstate(over="ignore"):
+        steps = np.rint(np.nan_to_num(array) / np.float32(quantization.scales[0])) + quantization.zero_points[0]
+    return np.asarray(np.clip(steps, limits.min, limits.max).astype(dtype))
+
+
+def dequantized(array: Array, quantization: Quantization | None) -> Array:
+    if not quantization:
+        return array
+    return np.asarray((array.astype(np.float32) - quantization.zero_points[0]) * np.float32(quantization.scales[0]))
+
+
+def count_uses(module: Module) -> Counter[Hashable]:
+    """How many nodes read each float constant, by its key."""
+    inputs = (value for graph in module.graphs() for node in graph.nodes for value in node.inputs)
+    return Counter(value.key for value in inputs if isinstance(value, Const) and value.is_float)
+
+
+def per_axis(scales: Array, axis: int) -> Quantization:
+    return Quantization(tuple(scales.tolist()), (0,) * len(scales), axis if len(scales) > 1 else 0)
+
+
+def _spread(scales: Array) -> Array:
+    return scales.astype(np.float32).repeat(BLOCK_SIZE, axis=1)
+
+
+def _blockwise(scales: Array) -> Quantization:
+    return Quantization((1.0,), (0,), blocks=Blocks(BLOCK_SIZE, Const(scales, "scales")))
