@@ -1,6 +1,7 @@
 """The errors that tflkit raises. Each message names the cause and the way out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class TflkitError(Exception):
@@ -17,6 +18,8 @@ class UsageError(TflkitError):
 
 class ConversionError(TflkitError):
     """The model is sound, but builtins cannot compute what it computes."""
+
+    problems: Sequence[Any] = ()  # where nodes of the source are to blame, each with its `op`, `node` and `reason`
 
 
 class RunError(TflkitError):

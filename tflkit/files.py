@@ -30,3 +30,11 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
+
+
+def save_text(path: PathLike, text: str) -> None:
+    """Write a report as UTF-8. A model is never overwritten by one."""
+    if Path(path).suffix.lower() == ".tflite":
+        raise OutputError(f"Cannot write a report to {str(path)!r}, which is the name of a model. Choose another.")
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -41,7 +41,7 @@ def lifetimes(subgraph: SubgraphRecord) -> list[Lifetime]:
 
 
 def live_bytes(model: ModelRecord) -> list[list[int]]:
-    """For each operator of each subgraph, the bytes alive while it runs, with the peak of any subgraph that it calls."""
+    """For each operator of each subgraph, the bytes alive while it runs, with the peak of any callee."""
     timelines: list[list[int]] = [[] for _ in model.subgraphs]
     peaks = [0] * len(timelines)
     for index in model.callees_first:

@@ -1,11 +1,8 @@
 """All that can be told of a `.tflite` file without running it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tflkit import ops
 from tflkit.analysis.arena import live_bytes
@@ -13,14 +10,9 @@ from tflkit.analysis.arithmetic import operator_macs
 from tflkit.analysis.interface import EntryPoint, entry_points
 from tflkit.analysis.storage import Bytes, Weight, account, compressed_size
 from tflkit.analysis.tensors import weight_sources, with_missing_shapes
-from tflkit.files import PathLike
-from tflkit.flatbuffer import is_tflite
-from tflkit.flatbuffer.parser import parse_file, reporting_damage
+from tflkit.flatbuffer.parser import reporting_damage
 from tflkit.flatbuffer.records import ModelRecord, SubgraphRecord
 from tflkit.flatbuffer.versions import OUTSIDE_BUFFERS_SINCE, latest
-
-if TYPE_CHECKING:
-    from tflkit.analysis.sources import SourceInspection
 
 OUTPUTS = "(constant outputs)"
 
@@ -78,20 +70,6 @@ class Inspection(NamedTuple):
         from tflkit.analysis.reports.inspection import render
 
         return render(self, format)
-
-
-def inspect(path: PathLike, *, duplicates: bool = False, compressed: bool = False) -> Inspection | SourceInspection:
-    """Describe a `.tflite` file, or a model that is yet to be converted.
-
-    duplicates: whether to look for weights that are stored twice.
-    compressed: whether to work out the deflated size. Only these two options read the weights.
-    """
-    file = Path(path).expanduser()
-    if is_tflite(file) or file.suffix.lower() == ".tflite":
-        return inspect_records(parse_file(file), duplicates=duplicates, compressed=compressed)
-    from tflkit.analysis.sources import inspect_source
-
-    return inspect_source(file, measures_bytes=duplicates or compressed)
 
 
 def inspect_records(model: ModelRecord, *, duplicates: bool = False, compressed: bool = False) -> Inspection:

@@ -14,7 +14,8 @@ _LONGEST_END = 22 + 0xFFFF  # the last record, with its comment
 
 def find_archive(content: Content, after: int) -> Span:
     """The zip that ends the file. One that starts before `after` is the contents of a buffer."""
-    if content.rfind(_END_MARK, max(after, len(content) - _LONGEST_END)) < 0:
+    last_record = content.rfind(_END_MARK, max(after, len(content) - _LONGEST_END))
+    if last_record < 0:
         return Span()
     import zipfile
 
@@ -23,7 +24,7 @@ def find_archive(content: Content, after: int) -> Span:
             starts = [member.header_offset for member in archive.infolist()]
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return Span()  # the mark was chance
-    start = after + min(starts, default=-1)
+    start = after + min(starts, default=last_record - after)
     return Span(start, len(content) - start) if start >= after else Span()
 
 

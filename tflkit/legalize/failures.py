@@ -9,6 +9,9 @@ from tflkit.legalize.operands import Abstract
 
 NO_RULE = "no rule lowers it to TFLite builtins"
 
+# What a rule raises when a damaged file gives it inputs or attributes that TensorFlow would have refused.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 class Problem(NamedTuple):
     op: str
@@ -38,7 +41,7 @@ def failures_among(operands: Iterable[object]) -> list[Failure]:
     return [operand for operand in operands if isinstance(operand, Failure)]
 
 
-def report(failures: Iterable[Failure]) -> ConversionError:
+def report(failures: Iterable[Failure], most_names: int = 3) -> ConversionError:
     """One error for all that led to `failures`, by type of op."""
     found = list(dict.fromkeys(failures))
     seen = set(found)
@@ -50,12 +53,13 @@ def report(failures: Iterable[Failure]) -> ConversionError:
     nodes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for problem in problems:
         nodes[problem.op, problem.reason][problem.node] = None
-    lines = [f"  {op} at {listing(names, most=3)}: {reason}." for (op, reason), names in sorted(nodes.items())]
+    lines = [f"  {op} at {listing(names, most_names)}: {reason}." for (op, reason), names in sorted(nodes.items())]
     if any(problem.reason == NO_RULE for problem in problems):
         lines.append(
             "To get past an op, cut the graph around it with --input and --output, choose another --signature, "
             "lower it yourself with --plugin, or keep it for a kernel of your own with --custom-op."
         )
     error = ConversionError("\n".join(["The model cannot be converted:", *lines]))
+    error.problems = problems
     error.__cause__ = next((problem.cause for problem in problems if problem.cause), None)
     return error

@@ -1,0 +1,45 @@
+"""Describing a model of any kind."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tflkit.analysis.inspection import Inspection, inspect_records
+from tflkit.errors import ConversionError, UsageError
+from tflkit.files import PathLike
+from tflkit.flatbuffer import is_tflite
+from tflkit.flatbuffer.parser import parse_file
+
+if TYPE_CHECKING:
+    from tflkit.analysis.sources import SourceInspection
+
+
+def inspect(path: PathLike, *, duplicates: bool = False, compressed: bool = False) -> "Inspection | SourceInspection":
+    """Describe a `.tflite` file, or a model that is yet to be converted.
+
+    duplicates: whether to look for weights that are stored twice.
+    compressed: whether to work out the deflated size. Only these two options read a `.tflite` file's weights.
+    """
+    file = Path(path).expanduser()
+    if is_tflite(file):
+        return inspect_records(parse_file(file), duplicates=duplicates, compressed=compressed)
+    source = _inspect_source(file)
+    if duplicates or compressed:
+        raise UsageError(
+            f"Duplicates and the compressed size are those of a .tflite file. Convert {str(file)!r} first."
+        )
+    return source
+
+
+def _inspect_source(path: Path) -> "SourceInspection":
+    """The sure way to learn what stands in the way of a conversion is to try one."""
+    from tflkit.analysis import sources
+    from tflkit.conversion import convert
+    from tflkit.readers import read_program
+
+    program = read_program(path)
+    signatures, ops = sources.declared_entry_points(program), sources.needed_ops(program)
+    try:
+        convert(path, list(program.signatures), optimize=False)
+    except (ConversionError, UsageError) as error:
+        return sources.SourceInspection(str(path), signatures, ops, sources.obstacles_in(error))
+    return sources.SourceInspection(str(path), signatures, ops, [])
