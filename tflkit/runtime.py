@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
@@ -19,6 +19,7 @@ from tflkit.ir.dtypes import STRING
 from tflkit.readers.files import opened
 
 DEFAULT_SIGNATURE = "serving_default"
+_DELEGATE = "DELEGATE"
 _STDERR = 2
 
 
@@ -27,6 +28,12 @@ class Delegation(NamedTuple):
 
     partitions: list[list[int]]
     fallbacks: dict[int, str]  # the ops left to the builtin kernels, with their names
+
+
+class _Node(NamedTuple):
+    name: str
+    inputs: list[int]
+    outputs: list[int]
 
 
 class Runner:
@@ -117,28 +124,14 @@ class Runner:
         with self._attempt("load"):
             self._allocate()
         native = self._native
-        names = {node: native.NodeName(node) for node in range(native.NumNodes())}
-        ops = {node: name for node, name in names.items() if name != "DELEGATE"}
-        touched = {node: [*native.NodeInputs(node).tolist(), *native.NodeOutputs(node).tolist()] for node in ops}
-        producers = {tensor: node for node in ops for tensor in native.NodeOutputs(node).tolist()}
-        readers = defaultdict(list)
-        for node in ops:
-            for tensor in native.NodeInputs(node).tolist():
-                readers[tensor].append(node)
-        partitions = []
-        for delegate in sorted(names.keys() - ops.keys()):
-            # A delegate stands for the makers of its outputs, and for all that shares an inner tensor with those.
-            edge = {*native.NodeInputs(delegate).tolist(), *native.NodeOutputs(delegate).tolist()}
-            pending = [producers[tensor] for tensor in native.NodeOutputs(delegate).tolist() if tensor in producers]
-            members = set()
-            while pending:
-                if (node := pending.pop()) not in members:
-                    members.add(node)
-                    inner = [tensor for tensor in touched[node] if tensor in producers and tensor not in edge]
-                    pending.extend(other for tensor in inner for other in (producers[tensor], *readers[tensor]))
-            partitions.append(sorted(members))
-        delegated = {node for members in partitions for node in members}
-        return Delegation(partitions, {node: name for node, name in ops.items() if node not in delegated})
+        nodes = [
+            _Node(native.NodeName(at), native.NodeInputs(at).tolist(), native.NodeOutputs(at).tolist())
+            for at in range(native.NumNodes())
+        ]
+        ops = {at: node for at, node in enumerate(nodes) if node.name != _DELEGATE}
+        partitions = _members([node for node in nodes if node.name == _DELEGATE], ops)
+        delegated = {at for members in partitions for at in members}
+        return Delegation(partitions, {at: node.name for at, node in ops.items() if at not in delegated})
 
     def _choose(self, signature: str | None) -> str | None:
         if signature is not None and signature not in self.signatures:
@@ -189,6 +182,30 @@ class Runner:
                 yield
         except (RuntimeError, ValueError, MemoryError) as error:
             raise RunError(f"LiteRT cannot {action} {self._label}: {' '.join(str(error).split())}") from error
+
+
+def _members(delegates: Sequence[_Node], ops: Mapping[int, _Node]) -> list[list[int]]:
+    """LiteRT lists the replaced ops along with the delegates, and tells only each delegate's inputs and outputs."""
+    makers = {tensor: at for at, op in ops.items() for tensor in op.outputs}
+    touching = defaultdict(list)
+    for at, op in ops.items():
+        for tensor in makers.keys() & {*op.inputs, *op.outputs}:
+            touching[tensor].append(at)
+    writes = {op.inputs[0]: at for at, op in ops.items() if op.name == "ASSIGN_VARIABLE"}
+    owners: dict[int, int] = {}
+    for index, delegate in reversed(list(enumerate(delegates))):
+        edge = {*delegate.inputs, *delegate.outputs}
+        pending = [makers[tensor] for tensor in delegate.outputs if tensor in makers]
+        pending += [writes[tensor] for tensor in delegate.inputs if tensor in writes]  # it takes all of a variable
+        while pending:
+            if (at := pending.pop()) not in owners:
+                owners[at] = index
+                inner = {*ops[at].inputs, *ops[at].outputs} - edge
+                pending.extend(other for tensor in inner for other in touching[tensor])
+    partitions: list[list[int]] = [[] for _ in delegates]
+    for at in sorted(owners):
+        partitions[owners[at]].append(at)
+    return partitions
 
 
 def _in_order(tensors: Mapping[str, int], indices: Array) -> dict[str, int]:

@@ -42,8 +42,10 @@ def verify_conversion(model: "tflkit.Model", source: Path, constants: dict[str, 
     """Leave, before anything is written, unless every signature matches the source."""
     if options.get("channels_last"):
         raise click.UsageError("--verify needs the source's own layout, so it cannot go with --channels-last.")
+    calibration = Path(options.get("calibration") or "")  # noise can leave the ranges that it was calibrated for
+    samples = calibration if calibration.suffix.lower() in (".npy", ".npz") else None
     for signature in [*model.signatures] if model.signatures else (None,):
-        verification = tflkit.verify(model, source, signature=signature, constants=constants)
+        verification = tflkit.verify(model, source, samples, signature=signature, constants=constants)
         click.echo(printable(verdict(verification)))
         if not verification.passed:
             click.echo("Nothing was written.")

@@ -105,7 +105,7 @@ def real(array: Array, type: Type) -> Array:
 
 def _parameters(type: Type) -> tuple[Array, Array]:
     assert type.quantization
-    scales, zero_points, axis = type.quantization
+    scales, zero_points, axis = type.quantization[:3]
     shape = [-1] + [1] * (len(type.shape) - 1 - axis) if len(scales) > 1 else []
     return np.reshape(scales, shape), np.reshape(zero_points, shape)
 

@@ -1,0 +1,165 @@
+"""The steps that fit a conversion to a target and to a release of the runtime."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tflkit import ops, passes
+from tflkit.analysis.quantities import parse_release
+from tflkit.errors import ConversionError, UsageError
+from tflkit.flatbuffer.versions import BASELINE, release_key
+from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite
+from tflkit.ir.dtypes import INT8, INT16
+from tflkit.ir.rewrite import Replacement
+from tflkit.legalize.request import Request
+from tflkit.passes.conform import conform
+from tflkit.passes.fused_activations import fuse
+from tflkit.passes.loops import unroll_loops
+from tflkit.passes.outputs import separate_outputs
+from tflkit.passes.regions import separate_region_results
+from tflkit.passes.reshapes import collapse_reshapes
+from tflkit.quantize.settings import Settings
+from tflkit.readers.records import DeclaredShape
+from tflkit.targets import half_precision, target_named
+from tflkit.targets.arena import plan_memory
+from tflkit.targets.forms import FORMS
+from tflkit.targets.forms.integers import compute_in_float
+from tflkit.targets.ordering import order_for_memory
+from tflkit.targets.placement import Placement, place
+from tflkit.targets.target import Target
+
+_RESPELLED = {op for form in FORMS for op in form.roots if op not in (ops.ADD, ops.SUB, ops.MUL)}
+
+
+@dataclass(frozen=True)
+class Destination:
+    target: Target
+    release: str | None = None
+    integer_only: bool = False
+
+    @staticmethod
+    def of(target: str | None, runtime: str | None, custom_ops: Sequence[str], *, integer_only: bool) -> "Destination":
+        chosen = target_named(target or "cpu")
+        if chosen.host is None:  # the application registers kernels for these
+            chosen = replace(chosen, ops={**dict.fromkeys(custom_ops, ()), **chosen.ops})
+        return Destination(chosen, None if runtime is None else parse_release("runtime", runtime), integer_only)
+
+    def restricted(self, settings: Settings, *, io_is_chosen: bool) -> Settings:
+        """The user's settings, with only the forms of quantization that the target runs."""
+        target = self.target
+        if not target.hybrid and not settings.is_integer:
+            raise UsageError(f"{settings.scheme} weights do not run on {target.title}. Use --quantize int8.")
+        if not target.int16 and settings.scheme == "int16x8":
+            raise UsageError(f"16-bit activations do not run on {target.title}. Use --quantize int8.")
+        settings = settings._replace(hybrid=target.hybrid, int16=target.int16)
+        if not target.integer or not settings.scheme:
+            return settings
+        if settings.keep_float:
+            raise UsageError(f"--keep-float contradicts --target {target.name}, which has no float kernels.")
+        io_type = settings.io_type if io_is_chosen else INT8 if settings.scheme == "int8" else INT16
+        return settings._replace(integer_only=True, io_type=io_type)
+
+    @property
+    def is_recent_cpu(self) -> bool:
+        """Whether the passes that trade on XNNPACK's habits suit it."""
+        return not self.target.static and release_key(self.release or BASELINE) >= release_key(BASELINE)
+
+    def read(self, reader: Callable[[Request], Module], request: Request) -> Module:
+        """If the target needs a fixed batch, the source is read again with one, so that every size folds."""
+        module = reader(request)
+        shapes: dict[str, DeclaredShape] = {}
+        for graph in module.roots if self.target.static else ():
+            for value in graph.inputs:
+                if Dim in map(type, value.shape[1:]):
+                    example = ",".join(str(size) if isinstance(size, int) else "N" for size in value.shape[1:])
+                    raise UsageError(
+                        f"Shapes must be fixed on {self.target.title}, but the input {value.name!r} is {value.type}. "
+                        f"Give its shape, as in --input {value.name}=1,{example}."
+                    )
+                if not value.is_static:
+                    shapes[value.name] = (1, *(size for size in value.shape[1:] if isinstance(size, int)))
+        if shapes:
+            given = {name: shape for name, shape in request.inputs.items() if f"{name}:0" not in shapes}
+            module = reader(replace(request, inputs=given | shapes))
+            module.roots[0].notes.append(f"Set the batch to 1, since shapes must be fixed on {self.target.title}.")
+        return module
+
+    def first_passes(self) -> list[passes.Pass]:
+        """These go before the optimizer."""
+        return [passes.WholeModule(unroll_loops)] if self.target.static else []
+
+    def float_passes(self) -> list[passes.Pass]:
+        """These go before quantization, so that it sees the ops that will run."""
+        return [self._before_quantizing]
+
+    def last_passes(self) -> list[passes.Pass]:
+        """These follow the passes that every model needs."""
+        fitting: list[passes.Pass] = [self._fit_to_target, conform, separate_region_results, separate_outputs]
+        return [*fitting, order_for_memory] if self.target.is_microcontroller else fitting
+
+    def finish(self, module: Module) -> Placement:
+        """Refuse a model that would not load, and plan the memory of one for a microcontroller."""
+        self._require_release(module)
+        placement = place(module, self.target)
+        if self.target.integer and not any(partition.on_target for partition in placement.partitions):
+            raise UsageError(f"Only integer models run on {self.target.title}. Add --quantize int8 and --calibration.")
+        if not placement.loads:
+            raise ConversionError(
+                f"{placement}\nChange those layers, cut them off with --output, or pick another --target."
+            )
+        return placement._replace(arena=plan_memory(module)) if self.target.host is None else placement
+
+    def _require_release(self, module: Module) -> None:
+        nodes = (node for graph in module.graphs() for node in graph.schedule())
+        if too_new := {node.op.name: node for node in nodes if self._is_too_new(node)}:
+            needs = [
+                f"{name} version {node.version[0]} in {node.name!r} needs runtime {node.version[1]}"
+                for name, node in too_new.items()
+            ]
+            raise ConversionError(f"Runtime {self.release} cannot load the model: {'; '.join(needs)}. Raise --runtime.")
+
+    def _before_quantizing(self, graph: Graph) -> None:
+        def is_refused(node: Node) -> bool:
+            is_tabulated = self.target.host is None and node.op is ops.GELU  # which keeps it exact
+            return self._is_too_new(node) or (
+                self.target.static and node.op.name not in self.target.ops and not is_tabulated
+            )
+
+        rewrite(graph, [*(_guarded(form, is_refused) for form in FORMS), collapse_reshapes, fuse])
+
+    def _fit_to_target(self, graph: Graph) -> None:
+        forms = [*FORMS, compute_in_float] if self.target.host is None and not self.integer_only else FORMS
+        rules = [*(_guarded(form, self._is_refused) for form in forms), collapse_reshapes]
+        rewrite(graph, rules, merge_and_fold=self.target.static)
+        if self.target.name == "gpu":
+            rewrite(graph, half_precision.RULES)
+            rewrite(graph, rules)
+
+    def _is_too_new(self, node: Node) -> bool:
+        return self.release is not None and release_key(node.version[1]) > release_key(self.release)
+
+    def _is_refused(self, node: Node) -> bool:
+        if self._is_too_new(node):
+            return True
+        on_host = self.target.integer and any(value.is_float for value in (*node.inputs, *node.outputs))
+        runner = self.target.host if on_host else self.target
+        return isinstance(runner, Target) and runner.static and runner.refusal(node) is not None
+
+
+def _guarded(form: Rule, is_refused: Callable[[Node], bool]) -> Rule:
+    """The form, where the node is refused and each op of the form is either taken or has forms of its own."""
+
+    def apply(node: Node) -> Replacement:
+        if not is_refused(node):
+            return None
+        try:
+            replacement = form.apply(node)
+        except ConversionError:  # it needs a constant, or a fixed size
+            return None
+        helps = all(
+            new.op in _RESPELLED or new.op is node.op or new.op.reshapes or not is_refused(new)
+            for new in builder.current().created
+        )
+        return replacement if helps else None
+
+    apply.__name__ = form.apply.__name__
+    return form._replace(apply=apply)
