@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -50,6 +52,20 @@ def test_elementwise(unknown):
     check(lambda x: [gradients(function)(x) for function in positive], np.abs(x) + 0.5, unknown=unknown)
 
 
+@pytest.mark.parametrize("options", [{}, {"num_bits": 3, "narrow_range": True}])
+def test_fake_quantization(options):
+    def differentiate(x, low, high):
+        quantization = tf.quantization
+        return [
+            gradients(lambda x: quantization.fake_quant_with_min_max_args(x, -0.4, 1.0, **options))(x),
+            gradients(partial(quantization.fake_quant_with_min_max_vars, **options))(x, low[0], high[0]),
+            gradients(partial(quantization.fake_quant_with_min_max_vars, **options))(x, low[0] * 0, high[0] * 0),
+            gradients(partial(quantization.fake_quant_with_min_max_vars_per_channel, **options))(x, low, high),
+        ]
+
+    check(differentiate, floats(30, 3), np.float32([-0.5, 0.2, -2]), np.float32([0.7, 1, -1]), unknown=(0,))
+
+
 @unknown_sizes
 def test_cross_entropy(unknown):
     logits, labels = floats(5, 7) * 30, np.abs(floats(5, 7, seed=1))
@@ -78,6 +94,12 @@ def test_broadcasting(first, second, unknown):
         return axes(x, y), gradients(tf.multiply)(x, y), summed_without_axes(x, y)
 
     check(everything, floats(*first), floats(*second, seed=1), unknown=unknown)
+
+
+@pytest.mark.parametrize("unknown", [(), (0,), True])
+@pytest.mark.parametrize("second", [(4, 5), (1, 4, 5), (2, 4, 5)])
+def test_matrix_products_broadcast_their_batch(second, unknown):
+    check(gradients(lambda x, y: raw.BatchMatMulV2(x=x, y=y)), floats(2, 3, 4), floats(*second), unknown=unknown)
 
 
 def test_an_unknown_batch_needs_no_axes_at_run_time():

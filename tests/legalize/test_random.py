@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from tensorflow import raw_ops as raw
 
+import tflkit
 from tests.support.graphs import floats
 from tests.support.oracle import check, convert_function
-from tests.support.runtimes import op_names, run, run_everywhere
+from tests.support.runtimes import assert_close, op_names, run, run_everywhere
 from tflkit import ConversionError
 
 DRAWS = 20_000
@@ -94,6 +96,16 @@ def test_the_counter_carries():
         return raw.StatelessRandomUniformV2(shape=[12], key=key, counter=tf.bitcast(counter, tf.uint64), alg=1)
 
     check(draw, np.int64([-2, 9]), tolerance=0)
+
+
+def test_a_generator_follows_tensorflows_sequence(tmp_path):
+    module = tf.Module()
+    module.generator = tf.random.Generator.from_seed(5)
+    draw = tf.function(lambda x: x + module.generator.normal([2, 3]), input_signature=[tf.TensorSpec([2, 3])])
+    tf.saved_model.save(module, tmp_path, draw.get_concrete_function())
+    converted = Interpreter(model_content=bytes(tflkit.convert(tmp_path))).get_signature_runner()
+    for _ in range(3):
+        assert_close(list(converted(x=floats(2, 3)).values()), [draw(floats(2, 3))])
 
 
 def test_a_constant_seed_folds():

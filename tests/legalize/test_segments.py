@@ -22,7 +22,7 @@ def test_sorted(shape, dtype, unknown):
 
 
 @unknown_sizes
-@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int64])
 @pytest.mark.parametrize("ids", [np.int64([3, -1, 0, 3]), np.int32([[0, 4], [4, -2], [1, 1], [0, 0]]), np.int32(2)])
 def test_unsorted(ids, dtype, unknown):
     reductions = [raw.UnsortedSegmentSum, raw.UnsortedSegmentProd, raw.UnsortedSegmentMax, raw.UnsortedSegmentMin]

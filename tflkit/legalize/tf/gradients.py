@@ -39,6 +39,25 @@ def leaky_relu_gradient(dy: Value, x: Value, *, alpha: float = 0.2) -> Value:
     return emit.where(x > 0, dy, dy * alpha)
 
 
+@lowers("FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient")
+def fake_quant_gradient(
+    dy: Value, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> list[Value]:
+    """The gradient passes straight through, or goes to the bound that clipped the element."""
+    span = high - low
+    lowest, highest = (emit.fake_quant(far, low, high, num_bits, narrow_range) for far in (span * -2, span * 2))
+    below, above = (x < lowest) & (span > 0), (x > highest) & (span > 0)
+    shared = range(x.rank - low.rank)
+    return [emit.where(below | above, 0, dy), *(emit.total(emit.where(side, dy, 0), shared) for side in (below, above))]
+
+
+@lowers("FakeQuantWithMinMaxArgsGradient")
+def fixed_fake_quant_gradient(
+    dy: Value, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    return fake_quant_gradient(dy, x, as_value(min), as_value(max), num_bits=num_bits, narrow_range=narrow_range)[0]
+
+
 @lowers("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(logits: Value, labels: Value) -> list[Value]:
     if logits.shape != labels.shape:
@@ -48,7 +67,7 @@ def cross_entropy(logits: Value, labels: Value) -> list[Value]:
 
 @lowers("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
-    one_hot = ops.ONE_HOT(labels, emit.int32(logits.shape[-1]), 1.0, 0.0, axis=-1)
+    one_hot = emit.cast(ops.ONE_HOT(labels, emit.int32(logits.shape[-1]), 1.0, 0.0, axis=-1), logits.dtype)
     return [-emit.gather(ops.LOG_SOFTMAX(logits), labels, axis=1, batch_dims=1), emit.softmax(logits) - one_hot]
 
 
@@ -94,14 +113,15 @@ def broadcast_gradient_axes(first: Value, second: Value) -> Sequence[Lowered]:
 
 @lowers("Sum", of=BroadcastAxes)
 def undo_broadcast(dy: Value, axes: BroadcastAxes, *, keep_dims: bool = False) -> Lowered:
-    if dy.rank != axes.rank:
+    if dy.rank < axes.rank:
         raise ConversionError(f"{dy.type} is not the result of the broadcast that it sums over")
-    differing = {axis: size for axis, size in enumerate(axes.sizes) if size != dy.shape[axis]}
+    sizes = [*axes.sizes, *dy.shape[axes.rank :]]  # a matrix product broadcasts only its batch
+    differing = {axis: size for axis, size in enumerate(sizes) if size != dy.shape[axis]}
     summed = emit.total(dy, [axis for axis, size in differing.items() if size == 1], keep_dims=True)
     if undecided := {axis: size for axis, size in differing.items() if not isinstance(size, int)}:
         # An extra axis in front stands in for each that turns out to need no sum.
         listed = emit.where(ops.EQUAL(emit.int32(list(undecided.values())), 1), [axis + 1 for axis in undecided], 0)
-        summed = emit.reshape(ops.SUM(emit.expand_dims(summed, 0), listed, keep_dims=True), axes.sizes)
+        summed = emit.reshape(ops.SUM(emit.expand_dims(summed, 0), listed, keep_dims=True), sizes)
     return summed if keep_dims else Unranked(summed)
 
 

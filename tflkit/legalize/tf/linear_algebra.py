@@ -3,9 +3,6 @@
 Where TensorFlow fails on a matrix that is singular or not positive definite, these give infinities or NaNs.
 """
 
-import operator
-from functools import reduce
-
 import numpy as np
 
 from tflkit import emit, ops
@@ -49,7 +46,7 @@ def _nonzero(x: Value) -> Value:
     return emit.where(ops.EQUAL(x, 0), 1, x)
 
 
-def _eliminate(x: Value) -> tuple[Value, list[Value]]:
+def _eliminate(x: Value) -> tuple[Value, Value]:
     """Gauss-Jordan elimination with partial pivoting. Also returns factors whose product is the determinant."""
     numbers, factors = _row_numbers(x), []
     for step in _steps(x.static_size(1)):
@@ -57,13 +54,13 @@ def _eliminate(x: Value) -> tuple[Value, list[Value]]:
         row = emit.gather(x, best, axis=1, batch_dims=1)
         x = emit.where(ops.EQUAL(numbers, emit.expand_dims(best, 1)), x[:, step : step + 1], x)
         pivot = row[:, :, :1]
-        factors.append(emit.where(ops.EQUAL(best, step), pivot[:, 0], -pivot[:, 0])[:, 0])
+        factors.append(emit.where(ops.EQUAL(best, step), pivot[:, 0], -pivot[:, 0]))
         if x.shape[2] != 1:  # each step leaves its column behind
             row = row[:, :, 1:] / pivot
             x = emit.where(
                 ops.EQUAL(numbers, step), row, x[:, :, 1:] - x[:, :, :1] * emit.where(ops.EQUAL(pivot, 0), 0, row)
             )
-    return x, factors
+    return x, emit.concat(factors or [emit.full([x.shape[0], 1], 1.0)], 1)
 
 
 def _solve(matrix: Value, right: Value) -> Value:
@@ -72,12 +69,12 @@ def _solve(matrix: Value, right: Value) -> Value:
 
 @lowers("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant(x: Value) -> Value:
-    return _unbatched(reduce(operator.mul, _eliminate(_batched(x))[1]), x.shape[:-2])
+    return _unbatched(emit.reduce(ops.REDUCE_PROD, _eliminate(_batched(x))[1], 1), x.shape[:-2])
 
 
 @lowers("LogMatrixDeterminant")
 def log_determinant(x: Value) -> list[Value]:
-    factors = emit.stack(_eliminate(_batched(x))[1], 1)
+    factors = _eliminate(_batched(x))[1]
     sign, logarithm = emit.reduce(ops.REDUCE_PROD, ops.SIGN(factors), 1), emit.total(ops.LOG(ops.ABS(factors)), 1)
     return [_unbatched(sign, x.shape[:-2]), _unbatched(logarithm, x.shape[:-2])]
 

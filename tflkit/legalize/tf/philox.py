@@ -15,12 +15,14 @@ from tflkit.errors import ConversionError
 from tflkit.ir import DType, Value, as_value
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64, dtype_name
 from tflkit.legalize.rules import lowers
+from tflkit.legalize.tf.variables import Variable
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SCRAMBLING_KEY = (0x3EC8F720, 0x02461E29)
 _PHILOX, _AUTOMATIC = 1, 3
+_BLOCKS_PER_NUMBER = 256  # TensorFlow sets this many aside
 _FRACTIONS = 1 << 23
 
 
@@ -48,14 +50,24 @@ def _encrypt(counter: Sequence[Value], key: Value) -> list[Value]:
     return [a, b, c, d]
 
 
+def _advanced(low: Value, high: Value, steps: Value) -> tuple[Value, Value]:
+    """Add to a counter of 128 bits."""
+    new_low = low + steps
+    return new_low, high + emit.cast((low < 0) & (new_low >= 0), INT64)
+
+
+def _require_philox(algorithm: Value) -> None:
+    if algorithm.item() not in (_PHILOX, _AUTOMATIC):
+        raise ConversionError("it uses a generator other than Philox")
+
+
 class _Stream(NamedTuple):
     key: Value  # one 64-bit number
     counter: Value  # two, the lower first
 
     def words(self, count: Value) -> Value:
         low, high = emit.unstack(ops.BITCAST(self.counter[:2], dtype=INT64))
-        lows = low + emit.arange((count + 3) // 4, INT64)
-        highs = high + emit.cast((low < 0) & (lows >= 0), INT64)
+        lows, highs = _advanced(low, high, emit.arange((count + 3) // 4, INT64))
         key = emit.reshape(ops.BITCAST(self.key, dtype=INT32), [2])
         blocks = emit.stack(_encrypt([*_halves(lows), *_halves(highs)], key), 1)
         return emit.window(emit.reshape(blocks, [-1]), [0], [count])
@@ -77,6 +89,16 @@ def algorithm() -> Value:
 @lowers("StatelessRandomGetKeyCounterAlg")
 def scramble_with_algorithm(seed: Value) -> list[Value]:
     return [*scramble(seed), algorithm()]
+
+
+@lowers("RngReadAndSkip", of=Variable, writes=True)
+def read_and_skip(generator: Variable, chosen: Value, count: Value) -> Value:
+    """The state of a `tf.random.Generator`, which then moves past `count` numbers."""
+    _require_philox(chosen)
+    state = generator.as_tensor()
+    low, high, key = emit.unstack(state)
+    generator.write(emit.stack([*_advanced(low, high, emit.cast(count, INT64) * _BLOCKS_PER_NUMBER), key]))
+    return state
 
 
 def _require(dtype: DType, *allowed: DType) -> None:
@@ -136,8 +158,7 @@ def _lower_distribution(name: str, draw: Callable[..., Value]) -> None:
     def from_key(
         shape: Value, key: Value, counter: Value, chosen: Value, *bounds: Value, dtype: DType = default
     ) -> Value:
-        if chosen.item() not in (_PHILOX, _AUTOMATIC):
-            raise ConversionError("it uses a generator other than Philox")
+        _require_philox(chosen)
         return shaped(_Stream(key, counter), shape, dtype, bounds)
 
 

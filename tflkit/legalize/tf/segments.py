@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from tflkit import emit, ops
-from tflkit.ir import Op, Value, dims
-from tflkit.ir.dtypes import FLOAT32, INT32
+from tflkit.ir import DType, Op, Value, dims
+from tflkit.ir.dtypes import FLOAT32, FLOAT64, INT32
 from tflkit.legalize.rules import lowers
 
 _COMBINATIONS = {
@@ -28,11 +28,14 @@ def _lengths(ids: Value, like: Value) -> Value:
 
 def _lower_combination(name: str, op: Op) -> None:
     @lowers(f"UnsortedSegment{name}", f"Segment{name}V2")
-    def unsorted_segments(x: Value, ids: Value, count: Value) -> Value:
+    def unsorted_segments(x: Value, ids: Value, count: Value, *, T: DType = FLOAT32) -> Value:
         combined = emit.by_segment(op, x, ids, *emit.elements(emit.int32(count)))
-        if name in ("Sum", "Prod") or x.is_float or x.dtype == INT32:
+        if name in ("Sum", "Prod") or T in (FLOAT32, FLOAT64, INT32):
             return combined
-        limits = np.iinfo(x.dtype)  # the kernel would fill an empty segment with a limit of int32
+        import ml_dtypes
+
+        # The kernel would fill an empty segment with a limit of its own type.
+        limits = ml_dtypes.finfo(T) if x.is_float else np.iinfo(T)  # type: ignore[no-untyped-call]
         return emit.where(_lengths(ids, combined) > 0, combined, limits.min if name == "Max" else limits.max)
 
     @lowers(f"Segment{name}")
