@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -138,3 +140,17 @@ def test_high_rank_slices_with_computed_bounds():
 def test_high_rank_product_broadcasts():
     check(ops.BATCH_MATMUL, floats(2, 1, 2, 1, 3, 4), floats(1, 3, 1, 2, 4, 2))
     check(ops.BATCH_MATMUL, floats(2, 3, 2, 2, 3, 4), floats(2, 4, 2), unknown=(0,))
+
+
+def test_high_rank_reduction_of_alternating_axes():
+    check(lambda x: [emit.mean(x, [0, 2, 4, 6]), emit.total(x, [1, 2], keep_dims=True)], floats(2, 3, 2, 2, 3, 2, 2))
+
+
+def test_broadcast_constant_does_not_grow():
+    assert len(bytes(check(lambda x: ops.ATAN2(x, 1), floats(100, 100)))) < 2000
+
+
+def test_sound_products_keep_their_flags():
+    transposing = partial(ops.BATCH_MATMUL, adj_x=True)
+    assert op_names(check(transposing, floats(2, 4, 3), floats(2, 4, 5))) == ["BATCH_MATMUL"]
+    assert op_names(check(transposing, floats(2, 4, 3), floats(1, 4, 5))) == ["TRANSPOSE", "BATCH_MATMUL"]

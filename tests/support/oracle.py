@@ -21,6 +21,17 @@ def trace(function, *inputs, unknown=()):
     return tf.function(function, autograph=False).get_concrete_function(*map(spec, range(len(inputs)), inputs))
 
 
+def each(names):
+    """A function that applies all of these ops to its arguments."""
+    return lambda *inputs: [call(name, *inputs) for name in names.split()]
+
+
+def call(name, *inputs, **attributes):
+    """A raw op, with its inputs by position."""
+    op = getattr(tf.raw_ops, name)
+    return op(**dict(zip(op.__wrapped__.__code__.co_varnames, inputs, strict=False)), **attributes)
+
+
 def convert_traced(concrete, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.pb")

@@ -57,7 +57,7 @@ SAMPLES = {
     ops.EXPAND_DIMS: lambda x, y: ops.EXPAND_DIMS(x, 0),
     ops.SQUEEZE: lambda x, y: ops.SQUEEZE(y),
     ops.TRANSPOSE: lambda x, y: ops.TRANSPOSE(x, list(range(x.rank))[::-1]),
-    ops.CONCATENATION: lambda x, y: ops.CONCATENATION(x, elements(x.shape, x.dtype, seed=3), axis=x.rank - 1),
+    ops.CONCATENATION: lambda x, y: ops.CONCATENATION(x, elements(_SIZES[: x.rank], x.dtype, seed=3), axis=x.rank - 1),
     ops.PACK: lambda x, y: ops.PACK(x, elements(x.shape, x.dtype, seed=3), values_count=2, axis=x.rank),
     ops.UNPACK: lambda x, y: ops.UNPACK.results(x, num=x.shape[-1], axis=x.rank - 1),
     ops.SPLIT: lambda x, y: ops.SPLIT.results(x.rank - 1, x, num_splits=x.shape[-1]),

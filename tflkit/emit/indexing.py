@@ -116,6 +116,8 @@ def _strided(x: Value, items: Sequence[Any]) -> Value:
         if not isinstance(item, slice):
             masks["shrink_axis_mask"] |= 1 << axis
             item = slice(item, item + 1 if isinstance(item, int) else 0)
+        elif item.stop == 0 and item.step in (None, 1):
+            item = slice(1, 1)  # as empty, but XNNPACK takes a stop of 0 for an open end
         masks["begin_mask"] |= (item.start is None) << axis
         masks["end_mask"] |= (item.stop is None) << axis
         begin.append(0 if item.start is None else item.start)

@@ -105,7 +105,8 @@ def digamma(x: Value) -> Value:
     inverse = 1 / z
     series = polynomial(inverse, (0, 1 / 2, 1 / 12, 0, -1 / 120, 0, 1 / 252))
     direct = ops.LOG(z) - reduce(add, (1 / (positive + step) for step in range(_STEPS_UP)), series)
-    return where(_is_pole(x), math.nan, where(is_reflected, direct - math.pi / tan(_half_turns(x)), direct))
+    at_pole = where(x < 0, math.nan, -math.inf)
+    return where(_is_pole(x), at_pole, where(is_reflected, direct - math.pi / tan(_half_turns(x)), direct))
 
 
 def _half_turns(x: Value) -> Value:

@@ -28,6 +28,8 @@ def in_layout(channels_first: bool, apply: Callable[[Value], Value], x: Value) -
 
 def same_padding(size: Size, window: int, stride: int) -> tuple[Size, Size]:
     """What "SAME" adds before and after one axis. `window` counts the holes of a dilated filter."""
+    if window == 1:
+        return 0, 0
     amount = ((size + stride - 1) // stride - 1) * stride + window - size
     if isinstance(amount, int):
         amount = max(amount, 0)
@@ -87,7 +89,7 @@ def convolve_transposed(
     if x.rank == 5:
         return ops.CONV_3D_TRANSPOSE(shape, filters, x, **_sliding_options(strides, dilations, padding))
     for axis, dilation in enumerate(dilations):
-        filters = _with_holes(filters, axis, dilation)
+        filters = with_holes(filters, axis, dilation)
     weights = move_axis(filters, -2, 0)
     return ops.TRANSPOSE_CONV(shape, weights, x, None, padding=padding, stride_h=strides[0], stride_w=strides[1])
 
@@ -125,7 +127,7 @@ def _by_group(x: Value, filters: Value, apply: Callable[[Value, Value], Value]) 
     return concat(list(map(apply, split(x, groups, -1), split(filters, groups, -1))), -1)
 
 
-def _with_holes(filters: Value, axis: int, dilation: int) -> Value:
+def with_holes(filters: Value, axis: int, dilation: int) -> Value:
     """Put `dilation - 1` zeros between neighbours along one axis."""
     if dilation == 1:
         return filters

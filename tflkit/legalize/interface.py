@@ -68,7 +68,7 @@ def completed(context: Context, endpoint: Endpoint) -> tuple[DType, DeclaredShap
 
 def source_dtype(record: Record, result: int) -> DType | None:
     """The type that the attributes suggest for a result. It is sure only of how wide a float is."""
-    if record.op in _ALWAYS_FLOAT32 or (record.op.startswith("FusedBatchNorm") and result > 0):
+    if record.op in _ALWAYS_FLOAT32 or ("FusedBatchNorm" in record.op and result > 0):
         return FLOAT32
     declared = next((record.attrs[name] for name in _TYPE_ATTRIBUTES if name in record.attrs), None)
     if isinstance(declared, tuple):
@@ -92,8 +92,9 @@ def pinned_array(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> A
             array = given.astype(dtype)
             if given.dtype.kind not in "biufc" or not (is_float(dtype) or np.array_equal(array, given)):
                 raise ValueError(value)
-        if shape is not None and None not in shape:
-            array = np.broadcast_to(array, shape)  # type: ignore[arg-type]
+        if shape is not None:
+            own = (1,) * (len(shape) - array.ndim) + array.shape
+            array = np.broadcast_to(array, [b if a is None else a for a, b in zip(shape, own, strict=True)])
     except (ValueError, TypeError, OverflowError):
         kind = "true or false" if dtype == BOOL else dtype_name(dtype)
         fitting = f" of shape {list(shape)}" if shape else ""

@@ -52,6 +52,8 @@ def _slice_length(size: Size, start: Size | None, stop: Size | None, step: Size)
         return dims.unknown()
     if isinstance(size, int) and not isinstance(start, dims.Dim) and not isinstance(stop, dims.Dim):
         return len(range(size)[start:stop:step])
+    if start is not None and start == stop:
+        return 0
     if (start, stop) == (None, None) or (step > 0 and start in (None, 0) and stop in (None, size)):
         return (size + abs(step) - 1) // abs(step)
     return dims.unknown()  # the bounds are clamped to the size

@@ -22,7 +22,6 @@ SHAPED_BY_INPUT_SHAPES = {
     "MATRIX_DIAG": ("1.14",),
     "MATRIX_SET_DIAG": ("1.14",),
     "RANK": ("1.14",),
-    "REVERSE_SEQUENCE": ("1.14",),
     "RNN": ("1.5", "1.14", "2.3"),
     "STABLEHLO_ADD": ("2.16",),
     "STABLEHLO_AND": ("2.17",),
@@ -42,11 +41,16 @@ SHAPED_BY_INPUT_SHAPES = {
 }
 """The release of each version, from 1 up. No contents of an input can change the shapes of these ops' results."""
 
-_SHAPED_BY_CONTENTS = {
+_OTHER_OPS = {
+    "BROADCAST_ARGS": ("2.6",),
     "DILATE": ("2.15",),
     "EMBEDDING_LOOKUP_SPARSE": ("1.5",),
+    "HASHTABLE_SIZE": ("2.5",),
+    "NON_MAX_SUPPRESSION_V5": ("2.1",),
     "REDUCE_WINDOW": ("2.15",),
+    "SEGMENT_SUM": ("2.2",),
     "SKIP_GRAM": ("1.5",),
+    "SPARSE_TO_DENSE": ("1.9", "1.14", "1.15"),
     "STABLEHLO_CASE": ("2.17",),
     "STABLEHLO_COMPOSITE": ("2.17",),
 }
@@ -70,7 +74,7 @@ def first_release(name: str, version: int) -> str | None:
             return op.versions[version][0]
         if version == 1 or name == "CUSTOM":
             return op.since
-    releases = SHAPED_BY_INPUT_SHAPES.get(name) or _SHAPED_BY_CONTENTS.get(name, ())
+    releases = SHAPED_BY_INPUT_SHAPES.get(name) or _OTHER_OPS.get(name, ())
     return releases[version - 1] if 0 < version <= len(releases) else _OTHER_VERSIONS.get((name, version))
 
 

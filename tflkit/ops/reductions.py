@@ -71,11 +71,11 @@ def _cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
 _EXTREME_VERSIONS = {2: ("1.14", INT8), 3: ("2.5", INT16)}
 
 # fmt: off
-SUM = _reduction("SUM", np.sum, "1.10", on_sizes=True, scaling=FREE_SCALE, versions={2: ("1.15", INT8)})
-MEAN = _reduction("MEAN", _mean, "1.6", scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
+SUM = _reduction("SUM", np.sum, "1.10", max_rank=6, on_sizes=True, scaling=FREE_SCALE, versions={2: ("1.15", INT8)})
+MEAN = _reduction("MEAN", _mean, "1.6", max_rank=6, scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
 REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, "1.11", on_sizes=True, versions={2: ("2.6", (INT8, INT16))})
-REDUCE_MAX = _reduction("REDUCE_MAX", np.max, "1.11", scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
-REDUCE_MIN = _reduction("REDUCE_MIN", np.min, "1.11", scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
+REDUCE_MAX = _reduction("REDUCE_MAX", np.max, "1.11", max_rank=6, scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
+REDUCE_MIN = _reduction("REDUCE_MIN", np.min, "1.11", max_rank=6, scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
 REDUCE_ANY = _reduction("REDUCE_ANY", np.any, "1.11", dtypes=(BOOL,))
 REDUCE_ALL = _reduction("REDUCE_ALL", np.all, "2.6", dtypes=(BOOL,))
 ARG_MAX = _position("ARG_MAX", np.argmax, "ArgMaxOptions")

@@ -72,9 +72,9 @@ def _pad(x: Array, paddings: Array, value: Array | int = 0) -> Array:
 
 
 def _padded(x: Value, paddings: Value) -> Type:
-    amounts = sizes_in(paddings)
-    require(len(amounts) == 2 * x.rank, f"it needs two paddings for each axis of {x.type}")
-    return x.type.with_shape(size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape))
+    require(paddings.size == 2 * x.rank, f"it needs two paddings for each axis of {x.type}")
+    pairs = zip(x.shape, _margins(paddings), strict=True)
+    return x.type.with_shape(dims.unknown() if margin is None else size + margin for size, margin in pairs)
 
 
 def _bitcast(x: Array, *, dtype: DType) -> Array:
@@ -151,7 +151,7 @@ def TRANSPOSE(x: Value, permutation: Value) -> Type:
 
 @builtin(
     kernel=lambda *parts, axis: np.concatenate(parts, axis), options="ConcatenationOptions",
-    dtypes=(*_COMMON, BOOL, UINT32), data=ALL_INPUTS, layout=AxisRoles(option="axis"), **_MOVES,
+    dtypes=(*_COMMON, BOOL, UINT32), max_rank=6, data=ALL_INPUTS, layout=AxisRoles(option="axis"), **_MOVES,
     versions={2: ("1.14", INT8), 3: ("2.3", INT16), 4: ("2.14", UINT32), 5: ("2.21", input_named(0, "int4")),
               6: ("2.23", FLOAT16)},
 )

@@ -90,7 +90,7 @@ def strided_slice_as_slice(node: Node) -> Value | None:
 def slice_with_explicit_sizes(node: Node) -> Value | None:
     x, begin, size = node.inputs
     if isinstance(begin, Const) and isinstance(size, Const) and _is_delegable(node):
-        if -1 in size.ints() or node.output.shape == x.shape:
+        if (-1 in size.ints() and x.is_static) or node.output.shape == x.shape:
             return emit.window(x, begin, size)
     return None
 

@@ -192,7 +192,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
 
 @lowers("Where")
 def where(condition: Value) -> Value:
-    return ops.WHERE(condition) if condition.rank else ops.WHERE(emit.reshape(condition, [1]))[:, :0]
+    return ops.WHERE(condition)
 
 
 @lowers("Fill")

@@ -7,7 +7,7 @@ import numpy as np
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, DType, Value, as_value, note
-from tflkit.ir.dtypes import FLOAT64, INT32, UINT8
+from tflkit.ir.dtypes import FLOAT64, INT32, INT64, UINT8, UINT64
 from tflkit.legalize.operands import Lowered, carried, restored
 from tflkit.legalize.rules import lowers
 
@@ -58,7 +58,11 @@ def shift_left(x: Value, count: Value) -> Value:
 
 @lowers("RightShift")
 def shift_right(x: Value, count: Value) -> Value:
-    return ops.RIGHT_SHIFT(x, _clamped(count))
+    if x.dtype != UINT64:
+        return ops.RIGHT_SHIFT(x, _clamped(count))
+    signed, count = emit.cast(x, INT64), emit.cast(_clamped(count), INT64)
+    copies_of_sign = emit.where(signed < 0, shift_left(as_value(-2, INT64), 63 - count), 0)
+    return emit.cast(ops.RIGHT_SHIFT(signed, count) - copies_of_sign, UINT64)
 
 
 def _clamped(count: Value) -> Value:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tflkit import emit, ops
 from tflkit.emit import special
 from tflkit.ir import Dim, Value, as_value
@@ -16,20 +14,20 @@ from tflkit.legalize.walker import Site
 Combine = Callable[[Value, Value], Value]
 
 
-def _lower_scan(name: str, combine: Combine, neutral: float, of_nothing: float) -> None:
+def _lower_scan(name: str, combine: Combine, neutral: float) -> None:
     @lowers(name)
     def scan(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
         def along(axis: int) -> Value:
             totals = _running(combine, neutral, emit.flip(x, axis) if reverse else x, axis)
             if exclusive:
-                totals = _delayed(totals, axis, 1, of_nothing)
+                totals = _delayed(totals, axis, 1, neutral)
             return emit.flip(totals, axis) if reverse else totals
 
         return for_axis(axis, x.rank, along)
 
 
-_lower_scan("Cumprod", ops.MUL, 1, 1)
-_lower_scan("CumulativeLogsumexp", special.log_add_exp, -math.inf, float(np.finfo(np.float32).min))
+_lower_scan("Cumprod", ops.MUL, 1)
+_lower_scan("CumulativeLogsumexp", special.log_add_exp, -math.inf)
 
 
 def _running(combine: Combine, neutral: float, x: Value, axis: int) -> Value:

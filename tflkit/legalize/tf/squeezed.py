@@ -123,6 +123,7 @@ def of_matrices(*operands: Lowered, site: Site) -> Sequence[Lowered]:
 
 @lowers("Shape", of=Squeezed)
 def shape_of(x: Squeezed) -> SqueezedShape:
+    """Only a Reshape can read it, so its type does not matter."""
     return SqueezedShape(x)
 
 

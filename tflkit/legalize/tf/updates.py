@@ -64,7 +64,7 @@ def subtract(x: Value, amount: Value) -> Value:
 @updates(*(f"{form}ScatterNd{kind}" for form in ("", "Resource") for kind in _SCATTERS))
 def scatter_nd(x: Value, indices: Value, values: Value, *, site: Site) -> Any:
     kind = next(kind for kind in _SCATTERS if site.record.op.endswith(kind))
-    return site.lower(f"TensorScatter{kind}", [x, indices, values], {})
+    return site.lower(f"TensorScatter{kind}", [x, indices, values], site.record.attrs)
 
 
 @updates(*(f"{form}Scatter{kind}" for form in ("", "Resource") for kind in _SCATTERS))

@@ -1,12 +1,11 @@
-"""Fitting nodes to the element types and ranks that the kernels take, so that rules need not care about either."""
+"""Fitting nodes to the element types, ranks and faults of the kernels, so that rules need not care about those."""
 
 from tflkit.ir import Graph, rewrite
-from tflkit.passes.conform.limits import has_unfit_rank, has_unfit_type
+from tflkit.passes.conform.limits import is_unfit
 
 
 def conform(graph: Graph) -> None:
-    if any((has_unfit_type(node) or has_unfit_rank(node)) and not node.is_quantized for node in graph.nodes):
-        from tflkit.passes.conform.ranks import fit_rank  # most models need neither
-        from tflkit.passes.conform.types import fit_type
+    if any(map(is_unfit, graph.nodes)):
+        from tflkit.passes.conform import faults, ranks, types  # most models need none of them
 
-        rewrite(graph, [fit_type, fit_rank], merge_and_fold=False)
+        rewrite(graph, [types.fit_type, ranks.fit_rank, *faults.RULES], merge_and_fold=False)

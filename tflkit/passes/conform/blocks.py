@@ -7,7 +7,7 @@ from tflkit.ir import Value, dims
 def space_to_batch(x: Value, block: Value, paddings: Value) -> Value:
     blocks = block.ints()
     count, amounts = len(blocks), emit.elements(paddings)
-    x = emit.pad(x, [0, 0, *amounts, *[0, 0] * (x.rank - 1 - count)])
+    x = emit.pad(x, [(0, 0), *zip(amounts[::2], amounts[1::2], strict=True), *[(0, 0)] * (x.rank - 1 - count)])
     batch, rest = x.shape[0], x.shape[1 + count :]
     coarse = [size // width for size, width in zip(x.shape[1:], blocks, strict=False)]
     cut = emit.reshape(x, [batch, *(size for pair in zip(coarse, blocks, strict=True) for size in pair), *rest])

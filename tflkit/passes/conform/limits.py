@@ -1,8 +1,17 @@
-"""Telling which nodes a kernel would refuse."""
+"""Telling which nodes a kernel would refuse, or get wrong."""
+
+from collections.abc import Callable
 
 from tflkit import ops
-from tflkit.ir import Const, Node
+from tflkit.ir import Const, Node, Op
 from tflkit.ir.dtypes import FLOAT16, FLOAT32, STRING, UINT64, dtype_name
+
+DILATIONS = ("dilation_d_factor", "dilation_h_factor", "dilation_w_factor")
+
+
+def is_unfit(node: Node) -> bool:
+    is_faulty = node.op in FAULTS and FAULTS[node.op](node)
+    return (is_faulty or has_unfit_type(node) or has_unfit_rank(node)) and not node.is_quantized
 
 
 def has_unfit_type(node: Node) -> bool:
@@ -31,4 +40,44 @@ def has_unfit_rank(node: Node) -> bool:
         return (x.rank, block.size) not in ((3, 1), (4, 2))
     if op.elementwise:
         return node.output.rank > op.max_rank and len({value.shape for value in node.inputs}) > 1
-    return any(value.rank > op.max_rank for value in node.data_inputs)
+    if op.options == "ReducerOptions" and not isinstance(node.inputs[1], Const):
+        return False  # the limit is XNNPACK's, which leaves such a node alone
+    return any(value.rank > op.max_rank for value in node.inputs[op.data])
+
+
+def spans_and_strides(convolution: Node) -> list[tuple[int, int]]:
+    """For each spatial axis, the width of the filter with its holes, and the stride."""
+    weights, options = convolution.inputs[1], convolution.options
+    return [
+        ((weights.static_size(axis) - 1) * options[f"dilation_{name}_factor"] + 1, options[f"stride_{name}"])
+        for axis, name in enumerate("hw", 1)
+    ]
+
+
+def _pads_less_than_nothing(convolution: Node) -> bool:
+    """XNNPACK lets SAME padding go negative where a filter is narrower than its stride, unless it is 1 by 1."""
+    if convolution.options["padding"] != "SAME" or not convolution.inputs[1].is_static:
+        return False
+    axes = spans_and_strides(convolution)
+    return any(span > 1 for span, _ in axes) and any(span < stride for span, stride in axes)
+
+
+def _is_dilated(convolution: Node) -> bool:
+    """The three-dimensional kernel then gets some of its results wrong."""
+    return any(convolution.options[name] > 1 for name in DILATIONS)
+
+
+def _transposes_merged_batch(product: Node) -> bool:
+    """The kernel takes a batch of matrices that share their right factor for one tall matrix, even if transposed."""
+    x, y = product.inputs
+    is_shared = x.rank > 2 and y.rank > 2 and x.shape[-3] not in (1, y.shape[-3])
+    return is_shared and product.options["adj_x"]
+
+
+FAULTS: dict[Op, Callable[[Node], bool]] = {
+    ops.BATCH_MATMUL: _transposes_merged_batch,
+    ops.CONV_2D: _pads_less_than_nothing,
+    ops.CONV_3D: _is_dilated,
+    ops.DEPTHWISE_CONV_2D: _pads_less_than_nothing,
+}
+"""Tests for the nodes that runtime 2.14 runs, with wrong results."""

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, Node, Op, Shape, Size, Value, builder, dims, rewrites
+from tflkit.ops.registry import replaced
 from tflkit.passes.conform import blocks
 from tflkit.passes.conform.limits import has_unfit_rank
 
@@ -134,14 +135,38 @@ def _pad(node: Node, limit: int) -> Value:
     return _axis_by_axis(x, rows, (0, 0), limit, lambda x, rows: node.rebuilt(x, emit.int32(rows), *filler))
 
 
+def _reduction(node: Node, limit: int) -> Value:
+    x, axes = node.inputs
+    reduced = sorted({x.axis(axis) for axis in axes.ints()})
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    shape = [1 if axis in reduced else x.shape[axis] for axis in (range(x.rank) if node.options["keep_dims"] else kept)]
+    groups = _grouped(range(x.rank), lambda axis: axis in reduced)
+    if len(groups) > limit:
+        groups = [kept, reduced]
+    merged = emit.reshape(emit.transpose(x, [axis for group in groups for axis in group]), _merged(x.shape, groups))
+    return emit.reshape(node.rebuilt(merged, [at for at, group in enumerate(groups) if group[0] in reduced]), shape)
+
+
+def _concatenation(node: Node, limit: int) -> Value:
+    first, *_ = parts = node.inputs
+    axis = first.axis(node.options["axis"])
+    groups = _isolating([axis], first.rank)
+    at = groups.index([axis])
+    joined = node.rebuilt(*(emit.reshape(part, _merged(part.shape, groups)) for part in parts), axis=at)
+    return emit.reshape(joined, replaced(first.shape, axis, joined.shape[at]))
+
+
 def _by_rows(node: Node, limit: int) -> Value:
-    [x] = node.inputs
-    return emit.reshape(node.rebuilt(emit.reshape(x, [dims.product(x.shape[:-1]), x.shape[-1]])), x.shape)
+    x, *parameters = node.inputs
+    y = node.rebuilt(emit.reshape(x, [dims.product(x.shape[:-1]), x.shape[-1]]), *parameters)
+    return emit.reshape(y, [*x.shape[:-1], y.shape[-1]]) if node.output.rank == x.rank else y
 
 
 _FORMS: dict[Op, Callable[[Node, int], Value | None]] = {
     ops.BATCH_MATMUL: lambda node, limit: _broadcasting(node, limit, core_rank=2),
     ops.BATCH_TO_SPACE_ND: lambda node, limit: blocks.batch_to_space(*node.inputs),
+    ops.CONCATENATION: _concatenation,
+    ops.FULLY_CONNECTED: _by_rows,
     ops.L2_NORMALIZATION: _by_rows,
     ops.PAD: _pad,
     ops.PADV2: _pad,
@@ -149,4 +174,5 @@ _FORMS: dict[Op, Callable[[Node, int], Value | None]] = {
     ops.SPACE_TO_BATCH_ND: lambda node, limit: blocks.space_to_batch(*node.inputs),
     ops.STRIDED_SLICE: _strided_slice,
     ops.TRANSPOSE: _transpose,
+    **dict.fromkeys([ops.MEAN, ops.REDUCE_MAX, ops.REDUCE_MIN, ops.SUM], _reduction),
 }

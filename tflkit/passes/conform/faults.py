@@ -1,0 +1,41 @@
+"""Steering clear of forms that runtime 2.14 accepts but gets wrong."""
+
+from tflkit import emit, ops
+from tflkit.emit.windows import with_holes
+from tflkit.ir import Node, Value, as_value, rewrites
+from tflkit.passes.conform.limits import DILATIONS, FAULTS, spans_and_strides
+
+
+@rewrites(ops.CONV_2D, ops.DEPTHWISE_CONV_2D)
+def pad_beforehand(node: Node) -> Value | None:
+    if not FAULTS[node.op](node):
+        return None
+    x, *parameters = node.inputs
+    margins = []
+    for size, (span, stride) in zip(x.shape[1:-1], spans_and_strides(node), strict=True):
+        if isinstance(size, int) or span == 1 or span >= stride:
+            margins.append(emit.int32(emit.same_padding(size, span, stride)))
+        else:
+            amount = emit.maximum(as_value(span - 1 - (size - 1) % stride), 0)
+            margins.append(emit.int32([amount // 2, amount - amount // 2]))
+    none = as_value([0, 0])
+    return node.rebuilt(emit.pad(x, emit.stack([none, *margins, none])), *parameters, padding="VALID")
+
+
+@rewrites(ops.CONV_3D)
+def dilate_beforehand(node: Node) -> Value | None:
+    if not FAULTS[node.op](node):
+        return None
+    x, weights, *bias = node.inputs
+    for axis, name in enumerate(DILATIONS):
+        weights = with_holes(weights, axis, node.options[name])
+    return node.rebuilt(x, weights, *bias, **dict.fromkeys(DILATIONS, 1))
+
+
+@rewrites(ops.BATCH_MATMUL)
+def transpose_beforehand(node: Node) -> Value | None:
+    x, y = node.inputs
+    return node.rebuilt(emit.move_axis(x, -1, -2), y, adj_x=False) if FAULTS[node.op](node) else None
+
+
+RULES = (pad_beforehand, dilate_beforehand, transpose_beforehand)
