@@ -18,6 +18,16 @@ _FILE_NAMES = ("tflkit.toml", "pyproject.toml")
 _LARGEST_FILE = 4 << 20
 _ALIASES = {"forbid_op": "forbid_ops", "signature": "signatures", "input": "inputs", "output": "outputs"}
 _ALIASES |= {"const": "constants", "plugin": "plugins", "custom_op": "custom_ops"}  # as on the command line
+_PATHS = {"calibration"}  # besides the options that are annotated as paths
+
+# For each type of TOML, the words in the annotation of an option that takes it.
+_HINTS = {
+    bool: ("bool",),
+    dict: ("Mapping", "Any"),
+    list: ("Iterable", "Sequence", "Any"),
+    str: ("str", "PathLike", "Literal", "Any"),
+    int: ("int", "float"),
+}
 
 
 class Entry(NamedTuple):
@@ -149,19 +159,18 @@ def _conversion_parameters() -> Iterator[tuple[str, str]]:
 
 
 def _argument(name: str, value: Any, hint: str, folder: Path) -> Any:
-    kinds = {bool: ["bool"], dict: ["Mapping"], list: ["Iterable", "Sequence"], str: ["str", "PathLike", "Literal"]}
-    is_flag = hint in ("bool", str(bool))
-    if is_flag != isinstance(value, bool) or not any(word in hint for word in kinds.get(type(value), ["int", "float"])):
+    setting, is_flag = name.replace("_", "-"), hint in ("bool", str(bool))
+    if is_flag != isinstance(value, bool) or not any(word in hint for word in _HINTS.get(type(value), ("float",))):
         wanted = "true or false" if is_flag else f"what `tflkit.convert` takes as {name}"
-        raise UsageError(f"{name.replace('_', '-')} is {value!r}, but should be {wanted}.")
-    if isinstance(value, list) and not all(isinstance(member, str) for member in value):
-        raise UsageError(f"{name.replace('_', '-')} is {value!r}, but should list names.")
-    if "PathLike" not in hint:
+        raise UsageError(f"{setting} is {value!r}, but should be {wanted}.")
+    members = value if isinstance(value, list) else []
+    if not all(isinstance(member, int | float if "float" in hint else str) for member in members):
+        raise UsageError(f"{setting} is {value!r}, but should list {'numbers' if 'float' in hint else 'names'}.")
+    if name not in _PATHS and "PathLike" not in hint:
         return value
-    if isinstance(value, list):
-        return [_argument(name, member, hint, folder) for member in value]
-    is_path = isinstance(value, str) and (name == "dump_passes" or _placed(value, folder).exists())
-    return _placed(value, folder) if is_path else value
+    return (
+        _placed(value, folder) if isinstance(value, str) else [_placed(member, folder) for member in members] or value
+    )
 
 
 def _normalized(table: Mapping[str, Any]) -> dict[str, Any]:

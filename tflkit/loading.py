@@ -28,14 +28,14 @@ def load(path: PathLike) -> Model:
 
 def read_tflite(path: Path, request: Request) -> Module:
     model = parse_file(path)
-    if request == Request([], {}, [], {}):
+    if request.plugins or request.custom_ops:
+        raise UsageError("--plugin and --custom-op are for TensorFlow ops. A .tflite file keeps its own custom ops.")
+    if not (request.signatures or request.inputs or request.outputs or request.constants):
         return read_module(model)
     signatures = _chosen_signatures(model, request.signatures)
     entries = list(dict.fromkeys(each.subgraph for each in signatures)) if request.signatures else []
     entries = entries or sorted(model.entries)
-    editors = {
-        index: _Editor(model, index, [each for each in signatures if each.subgraph == index]) for index in entries
-    }
+    editors = {index: _Editor(model, index, signatures) for index in entries}
     for kind, names in (("input", [*request.inputs, *request.constants]), ("output", request.outputs)):
         for name in names:
             if all(editor.find(name, kind) is None for editor in editors.values()):
@@ -78,10 +78,10 @@ class _Editor:
     def __init__(self, model: ModelRecord, index: int, signatures: Sequence[SignatureRecord]) -> None:
         self.original = self.subgraph = model.subgraphs[index]
         self.pinned: dict[int, Const] = {}
-        self._aliases = {
-            "input": {name: at for signature in signatures for name, at in signature.inputs.items()},
-            "output": {name: at for signature in signatures for name, at in signature.outputs.items()},
-        }
+        self._aliases: dict[str, dict[str, int | None]] = {"input": {}, "output": {}}  # None in another subgraph
+        for signature in sorted(signatures, key=lambda signature: signature.subgraph == index):
+            for kind, names in (("input", signature.inputs), ("output", signature.outputs)):
+                self._aliases[kind].update(names if signature.subgraph == index else dict.fromkeys(names))
         self._is_called = index in model.called
         self._has_variables = any(operator.op == "ASSIGN_VARIABLE" for operator in model.operators())
         self._tensors = list(self.subgraph.tensors)

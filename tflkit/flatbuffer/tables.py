@@ -9,7 +9,7 @@ import numpy as np
 from tflkit.errors import ConversionError
 from tflkit.flatbuffer import ALIGNMENT, IDENTIFIER, SCHEMA_VERSION
 from tflkit.flatbuffer.options import encode_options, options_type, tensor_type, utf8
-from tflkit.flatbuffer.versions import runtime_needed
+from tflkit.flatbuffer.versions import OUTSIDE_BUFFERS_SINCE, latest, runtime_needed
 from tflkit.generated import tflite
 from tflkit.ir import ABSENT, Const, Graph, Module, Node, Quantization, Signature, State, Value, dims
 from tflkit.ir.dtypes import VARIANT
@@ -29,6 +29,7 @@ class Tables:
 
     def __init__(self, module: Module, *, outside: bool, strip: bool) -> None:
         self.buffers: list[Const] = []  # the contents of buffers 1 and up
+        self.inline: set[int] = set()  # buffers that stay in the FlatBuffer, since readers of metadata look only there
         self._strip = strip
         self._builder = flatbuffers.Builder(1 << 16)
         self._shared: dict[Hashable, int] = {}
@@ -40,7 +41,8 @@ class Tables:
         self.header: bytearray = self._builder.Output()
 
     def _model(self, module: Module, outside: bool) -> int:
-        metadata = {**module.metadata, "min_runtime_version": runtime_needed(module).encode().ljust(16, b"\0")}
+        runtime = latest([runtime_needed(module), OUTSIDE_BUFFERS_SINCE]) if outside else runtime_needed(module)
+        metadata = {**module.metadata, "min_runtime_version": runtime.encode().ljust(16, b"\0")}
         if outside:
             metadata["buffer_location"] = b"outside flatbuffers"
         subgraphs = self._table_vector(map(self._subgraph, self._graph_indices))
@@ -48,7 +50,8 @@ class Tables:
         opcodes = self._table_vector(self._opcode(*key) for key in self._opcodes)
         entries = self._table_vector(self._metadata(name, content) for name, content in metadata.items())
         carried_over = self._carried_over(module.stored) if module.stored else {}
-        buffers = self._table_vector([self._table("Buffer"), *(self._buffer(outside) for _ in self.buffers)])
+        places = [outside and index not in self.inline for index, _ in enumerate(self.buffers, 1)]
+        buffers = self._table_vector([self._table("Buffer"), *map(self._buffer, places)])
         return self._table(
             "Model",
             Version=SCHEMA_VERSION,
@@ -221,7 +224,9 @@ class Tables:
         return self._table("Metadata", Name=self._string(name), Buffer=self._bytes_index(content))
 
     def _bytes_index(self, content: bytes) -> int:
-        return self._buffer_index(Const(np.frombuffer(content, np.uint8)))
+        index = self._buffer_index(Const(np.frombuffer(content, np.uint8)))
+        self.inline.add(index)
+        return index
 
     def _buffer_index(self, constant: Const) -> int:
         if constant.key not in self._buffer_indices:

@@ -30,10 +30,10 @@ def write_module(module: Module, file: BinaryIO, *, strip: bool = False) -> None
     model = tflite.Model.GetRootAs(header)
     file.write(header)
     store = _Store(file)
-    for index, constant in enumerate(tables.buffers, 1):
-        start, size = store.add(constant)
+    for index in sorted(range(1, len(tables.buffers) + 1), key=lambda index: index not in tables.inline):
+        start, size = store.add(tables.buffers[index - 1])
         table = model.Buffers(index)._tab
-        if outside:
+        if outside and index not in tables.inline:
             struct.pack_into("<Q", header, table.Pos + table.Offset(_OFFSET_SLOT), start)
             struct.pack_into("<Q", header, table.Pos + table.Offset(_SIZE_SLOT), size)
         else:

@@ -69,7 +69,7 @@ class Node:
     @property
     def version(self) -> tuple[int, str]:
         """The lowest version of the op that is true of this node, and the first release that has that version."""
-        dtype = self.data_inputs[0].dtype if self.op.versions else None
+        dtype = data[0].dtype if self.op.versions and (data := self.data_inputs) else None
         for version, release, condition in self.op.version_rules:
             if condition(self) if callable(condition) else dtype in condition:
                 return version, release
