@@ -106,6 +106,22 @@ def test_a_loop_in_a_branch_changes_a_shape(style):
     check(function, np.int32(3), floats(2))
 
 
+@pytest.mark.parametrize(("rows", "change"), [(0, lambda y, x: tf.concat([y, x], 0)), (1, lambda y, x: y[1:])])
+def test_a_variable_goes_between_no_rows_and_one(rows, change):
+    def function(n, x):
+        shapes = [tf.TensorShape([]), tf.TensorShape([None, 3])]
+        return tf.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, change(y, x)), [0, tf.ones([rows, 3])], shapes)[1]
+
+    check(function, np.int32(3), floats(1, 3))
+
+
+def test_a_sequence_may_be_empty():
+    def function(xs):
+        return tf.scan(lambda h, x: tf.tanh(h + x @ floats(3, 99)), xs, tf.zeros([1, 99]))
+
+    check(function, floats(0, 1, 3), unknown=(0,))
+
+
 def test_complex_numbers_pass_through_a_loop():
     def function(n, x):
         start = tf.cast(x, tf.complex64)

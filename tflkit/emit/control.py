@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tflkit import ops
 from tflkit.emit.arithmetic import cast
-from tflkit.emit.indexing import gather
+from tflkit.emit.indexing import gather, window
 from tflkit.emit.shapes import expand_dims, int32, reshape, zeros
 from tflkit.errors import ConversionError
 from tflkit.ir import Builder, Const, Graph, Operand, Size, Type, Value, as_value, builder, dims
@@ -107,7 +107,9 @@ def scan(
     # A step keeps the state's shape, but it may know a size better, or by another name.
     pairs = zip(initial_state, second_state, strict=True)
     names = {new: old for before, after in pairs for old, new in zip(before.shape, after.shape, strict=True)}
-    stacks = [zeros([length, *_renamed(output.shape, names)], output.dtype) for output in first_outputs]
+    stacks = [
+        zeros([room_for(as_value(length)), *_renamed(output.shape, names)], output.dtype) for output in first_outputs
+    ]
 
     def body(count: Value, *carried: Value) -> list[Value]:
         index = int32(length - 1) - count if reverse else count
@@ -118,7 +120,16 @@ def scan(
         return [count + 1, *(with_row(*pair, index) for pair in zip(carried, outputs, strict=False)), *state]
 
     _, *results = while_loop(lambda count, *_: count < int32(length), body, [0, *stacks, *initial_state])
-    return results[: len(stacks)], results[len(stacks) :]
+    return [first_rows(rows, as_value(length)) for rows in results[: len(stacks)]], results[len(stacks) :]
+
+
+def room_for(count: Value) -> Value:
+    """The rows that a list needs. A body that writes to an empty one fails to load, even if it never runs."""
+    return count if isinstance(count, Const) and count.item() > 0 else count + 1
+
+
+def first_rows(rows: Value, count: Value) -> Value:
+    return window(rows, [0] * rows.rank, [count, *[-1] * (rows.rank - 1)])
 
 
 def with_row(rows: Value, row: Value, index: Operand) -> Value:

@@ -8,7 +8,7 @@ from tflkit import emit
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, DType, Value
 from tflkit.ir.dtypes import FLOAT32, FLOAT64, dtype_name
-from tflkit.legalize.rules import all_rules
+from tflkit.legalize.rules import load_families
 from tflkit.readers.records import Port
 
 
@@ -67,7 +67,7 @@ def carried(value: Value) -> Lowered:
     if value.dtype.kind == "c":
         from tflkit.legalize.complex_values import Complex
 
-        all_rules()  # ops that have rules for real tensors need their complex ones now
+        load_families(("complex_numbers",))  # ops with rules for real tensors need their complex ones now
         return Complex.of_tensor(value)
     if value.is_float and not (value.dtype == FLOAT64 and isinstance(value, Const)):
         return narrowed(value)

@@ -26,11 +26,11 @@ def legalize_program(program: Program, request: Request) -> Module:
     if failures or context.lost_effects:
         raise report([*failures, *context.lost_effects])
     graphs = [signature.graph for signature in signatures]
-    _initialize_resources(context, graphs)
+    initialize_resources(context, graphs)
     return Module(graphs, signatures)
 
 
-def _initialize_resources(context: Context, entry_points: Sequence[Graph]) -> None:
+def initialize_resources(context: Context, entry_points: Sequence[Graph]) -> None:
     """The runtime runs an initializer once, however many signatures call it."""
     with Builder(initializer := Graph("initializer")) as builder:
         for name, resource in context.resources.items():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tflkit import emit, ops
+from tflkit.emit.control import first_rows, room_for
 from tflkit.errors import ConversionError
 from tflkit.ir import DType, Size, Value, as_value, builder
 from tflkit.ir.builder import UnavailableSize
@@ -22,7 +23,7 @@ class TensorList(Abstract):
     length: Value
     declared: Value | None = None  # the shape of an element, in which -1 is an unknown size
     rows: Value | None = None  # None until the first write shows the shape of the elements
-    resizable: bool = False  # the length changes, and there may be more rows than elements
+    resizable: bool = False  # the length changes; even if not, there may be more rows than elements
     ragged: frozenset[int] = frozenset()  # the axes on which elements may differ; the rows are padded there
     extents: Value | None = None  # of a ragged list: the shape of each element
 
@@ -69,9 +70,7 @@ class TensorList(Abstract):
         assert self.rows
 
         def chosen(rows: Value) -> Value:
-            if indices:
-                return emit.gather(rows, indices)
-            return rows[: self.length] if self.resizable else rows
+            return emit.gather(rows, indices) if indices else first_rows(rows, self.length)
 
         if not self.extents:
             return chosen(self.rows)
@@ -122,7 +121,7 @@ class TensorList(Abstract):
             return self
         ragged = frozenset(axis for axis, size in enumerate(element_shape) if not _is_available(size))
         shape = [1 if axis in ragged else size for axis, size in enumerate(element_shape)]
-        count = emit.maximum(self.length, 1) if self.resizable else self.length  # kernels cope badly with no rows
+        count = room_for(self.length)
         extents = emit.zeros([count, len(shape)], INT32) if ragged else None
         return replace(self, rows=emit.zeros([count, *shape], self.dtype), ragged=ragged, extents=extents)
 

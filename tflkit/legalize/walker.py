@@ -80,6 +80,7 @@ class Site(NamedTuple):
         callee = Scope(self.context, function, self.scope.prefix + (f"{layer}/" if layer else ""), self.scope.depth + 1)
         if isinstance(called, Function):
             callee.is_structured, callee.fed = True, self.scope.fed
+        callee.uses_xla |= self.scope.uses_xla
         callee.results.update((name, [value]) for name, value in zip(function.parameters, arguments, strict=True))
         results = [callee.value(port) for port in function.results]
         for effect in function.effects:
@@ -113,6 +114,7 @@ class Scope:
         self.fed: dict[Port, Lowered] = {}  # where the user cut the graph
         self.results: dict[str, Sequence[Lowered] | Failure] = {}
         self.is_structured = False
+        self.uses_xla = function.uses_xla
 
     def value(self, port: Port) -> Lowered:
         if port in self.fed:
@@ -185,8 +187,8 @@ class Scope:
 
 def _choose(op: str, operands: Sequence[Lowered]) -> tuple[Rule | None, Sequence[Lowered]]:
     """The rule for these kinds of operand, and the operands as it expects them."""
-    rules = rules_for(op)
     kinds = [type(operand) for operand in operands if isinstance(operand, Abstract)]
+    rules = rules_for(op, kinds)
     rule = next((rules[kind] for kind in (*kinds, object) if kind in rules), None)
     if Failure in kinds and not (rule and rule.lazy):
         return rule or next(iter(rules.values()), None), operands

@@ -13,8 +13,9 @@ from tflkit.passes.conform import conform
 from tflkit.passes.cpu_kernels import suit_cpu_kernels as suit_cpu_kernels
 from tflkit.passes.fused_activations import fuse_activations, split_activations
 from tflkit.passes.outputs import separate_outputs
+from tflkit.passes.overwrites import prevent_overwrites
 from tflkit.passes.precision import narrow_constants as narrow_constants
-from tflkit.passes.regions import optimize_regions, separate_region_results
+from tflkit.passes.regions import announce_resizing, optimize_regions, separate_region_results
 from tflkit.passes.simplify import simplify
 from tflkit.passes.storage import store_tied_weights_once, unfold_grown_constants
 from tflkit.passes.strides import move_strides_up
@@ -34,8 +35,8 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     WholeModule(optimize_regions),
     WholeModule(simplify),
     move_strides_up,
-    fuse_activations,
     WholeModule(store_tied_weights_once),
+    fuse_activations,
 )
 """These only make a model smaller or faster."""
 
@@ -43,8 +44,10 @@ FITTING: tuple[Pass, ...] = (
     WholeModule(unfold_grown_constants),
     expand_composites,
     conform,
+    announce_resizing,
     separate_region_results,
     separate_outputs,
+    prevent_overwrites,
 )
 """These turn any well-typed graph into one that the runtime loads."""
 

@@ -1,7 +1,7 @@
 """The passes for branches and loop bodies that every conversion runs."""
 
 from tflkit import ops
-from tflkit.ir import Builder, Const, Graph, Module, Value
+from tflkit.ir import Builder, Const, Graph, Module, Node, Value, as_value, dims
 from tflkit.passes.outputs import copy
 
 _OF_REGIONS = (ops.WHILE, ops.IF, ops.DYNAMIC_UPDATE_SLICE)
@@ -26,6 +26,33 @@ def separate_region_results(graph: Graph) -> None:
         elif node.op is ops.IF:
             for branch in node.subgraphs:
                 _separate(branch, set())
+
+
+def announce_resizing(graph: Graph) -> None:
+    """WHILE looks at its first step to see if sizes change, but it takes a change between 0 rows and 1 for none.
+
+    Where that can happen, the loop gets one more variable, whose size plainly changes.
+    """
+    for node in graph.nodes:
+        if node.op is ops.WHILE and _may_hide_resizing(node):
+            start, resized = as_value([0, 0]), as_value([0, 0, 0])
+            type = start.type.with_shape([dims.unknown()])
+            for region in node.subgraphs:
+                region.add_input(type, node.name)
+            body = node.options["body_subgraph_index"]
+            body.set_outputs([*body.outputs, resized])
+            node.set_inputs([*node.inputs, start])
+            node.outputs += (Value(type, node.name, graph, node),)
+
+
+def _may_hide_resizing(loop: Node) -> bool:
+    body = loop.options["body_subgraph_index"]
+    for start, before, after in zip(loop.inputs, body.inputs, body.outputs, strict=True):
+        if start.rank and dims.smallest(start.shape[0]) <= 1 and before.shape[0] != after.shape[0]:
+            size = after.shape[0]  # one that only comes of broadcasting is the same in practice
+            if isinstance(size, int) or dims.broadcast(before.shape[:1], (size,)) != (size,):
+                return True
+    return False
 
 
 def _separate(region: Graph, unchanged: set[int]) -> None:
