@@ -11,19 +11,15 @@ from tflkit.errors import TflkitError as TflkitError
 from tflkit.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
-    from tflkit.metadata.editing import with_metadata as with_metadata
-    from tflkit.metadata.editing import read_metadata as read_metadata
-    from tflkit.metadata.storage import Metadata as Metadata
-    from tflkit.targets.placement import Placement as Placement
-    from tflkit.deploying import export_c as export_c
-    from tflkit.deploying import assess as assess
-    from tflkit.catalog import supported_ops as supported_ops
     from tflkit.analysis.difference import Difference as Difference
     from tflkit.analysis.difference import diff as diff
     from tflkit.analysis.inspection import Inspection as Inspection
     from tflkit.analysis.reports.checks import CheckReport as CheckReport
     from tflkit.analysis.sources import SourceInspection as SourceInspection
+    from tflkit.catalog import supported_ops as supported_ops
     from tflkit.conversion import convert as convert
+    from tflkit.deploying import assess as assess
+    from tflkit.deploying import export_c as export_c
     from tflkit.execution.bench import Benchmark as Benchmark
     from tflkit.execution.bench import Timing as Timing
     from tflkit.execution.bench import bench as bench
@@ -35,11 +31,15 @@ if TYPE_CHECKING:
     from tflkit.files import save_text as save_text
     from tflkit.inspecting import inspect as inspect
     from tflkit.loading import load as load
+    from tflkit.metadata.editing import read_metadata as read_metadata
+    from tflkit.metadata.editing import with_metadata as with_metadata
+    from tflkit.metadata.storage import Metadata as Metadata
     from tflkit.model import Model as Model
     from tflkit.project import Built as Built
     from tflkit.project import build as build
     from tflkit.project import check as check
     from tflkit.quantize.report import QuantizationReport as QuantizationReport
+    from tflkit.targets.placement import Placement as Placement
 
 # Each name is imported when it is first used, so that a command loads only what it needs.
 _HOMES = {

@@ -1,7 +1,9 @@
 """The pipeline from a source model to a `.tflite` one."""
 
 import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,12 @@ from tflkit.ir import Module
 from tflkit.legalize.request import Plugin, Request
 from tflkit.model import Model
 from tflkit.quantize.settings import INTEGER_SCHEMES, Progress, Settings
+from tflkit.readers import is_keras
 from tflkit.readers.records import DeclaredShape
 
 
 def convert(
-    source: PathLike,
+    source: PathLike | object,
     signatures: Iterable[str] | str | None = None,
     inputs: Mapping[str, Sequence[int | None] | None] | Iterable[str] | None = None,
     outputs: Iterable[str] | str | None = None,
@@ -25,6 +28,8 @@ def convert(
     *,
     plugins: Iterable[Plugin] | Plugin | None = None,
     custom_ops: Iterable[str] | str | None = None,
+    target: str | None = None,
+    runtime: str | None = None,
     optimize: bool = True,
     channels_last: Iterable[str] | str | None = None,
     reduce_type_precision: bool = False,
@@ -42,13 +47,15 @@ def convert(
 ) -> Model:
     """Convert a model, or raise a `TflkitError` that says why not.
 
-    source: a SavedModel or a GraphDef.
+    source: the path of a SavedModel, a GraphDef or a Keras file; or a Keras model, `tf.Module` or concrete function.
     signatures: the keys to convert. The default is "serving_default", or all if there is no such key.
     inputs: names with their shapes. None keeps a declared shape; a size of None or -1 stays resizable.
     outputs: the names of the outputs to keep. For a graph, these and `inputs` may name any tensor.
     constants: inputs or tensors to pin to a value.
     plugins: Python files, modules or functions with rules for ops of your own (see `tflkit.plugin`).
     custom_ops: the ops to keep as they are, for kernels that the application registers.
+    target: "cpu", "gpu", "micro", "ethos-u" or "edgetpu". The default is "cpu", without a report on what falls back.
+    runtime: the oldest release that must load the model, as in "2.9".
     optimize: whether to run the passes that only make the model smaller or faster.
     channels_last: inputs and outputs whose axis 1 moves to the end, as from NCHW to NHWC.
     reduce_type_precision: whether to narrow constants, still without loss, even if that needs a newer runtime.
@@ -82,30 +89,52 @@ def convert(
         integer_only=integer_only,
         progress=progress,
     )
-    module = _read_extended(source, request) if request.plugins or request.custom_ops else _read(source, request)
+    read = partial(_read_extended if request.plugins or request.custom_ops else _read, source)
+    destination = None
+    if target is not None or runtime is not None:
+        from tflkit.targets.destination import Destination
+
+        destination = Destination.of(target, runtime, request.custom_ops, integer_only=integer_only)
+        settings = destination.restricted(settings, io_is_chosen=io_type is not None)
+    for_cpu = destination is None or destination.is_recent_cpu
+    module = destination.read(read, request) if destination else read(request)
     pipeline = passes.Pipeline(module, dump_passes)
+    pipeline.run(destination.first_passes() if destination else ())
     if channels_last:
         pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
     if optimize:
         pipeline.run(passes.OPTIMIZATIONS)
-    if optimize and settings.scheme not in INTEGER_SCHEMES:
+    if optimize and for_cpu and settings.scheme not in INTEGER_SCHEMES:
         pipeline.run([passes.suit_cpu_kernels])
     report = None
     if settings.applies_to(module):
         from tflkit.quantize.pipeline import quantize_module
 
+        pipeline.run(destination.float_passes() if destination else ())
         pipeline.run(passes.FITTING)  # calibration runs the model
         report = quantize_module(module, settings)
         pipeline.dump("quantize")
-    if optimize or reduce_type_precision:
+    if (optimize and for_cpu) or reduce_type_precision:
         pipeline.run([passes.WholeModule(passes.narrow_constants, {"thorough": reduce_type_precision})])
     pipeline.run(passes.FITTING)
     model = Model(module, strip=strip)
     model.quantization = report
+    if destination:
+        pipeline.run(destination.last_passes())
+        model.placement = destination.finish(module)
     return model
 
 
-def _read(source: PathLike, request: Request) -> Module:
+def _read(source: PathLike | object, request: Request) -> Module:
+    if not isinstance(source, str | os.PathLike):
+        from tflkit.live import read_live
+
+        return read_live(source, request)
+    if is_keras(Path(source).expanduser()):
+        from tflkit.legalize.keras.model import legalize_keras
+        from tflkit.readers.keras import read_keras
+
+        return legalize_keras(read_keras(Path(source).expanduser()), request)
     if is_tflite(Path(source).expanduser()):
         from tflkit.loading import read_tflite
 
@@ -116,7 +145,7 @@ def _read(source: PathLike, request: Request) -> Module:
     return legalize_program(read_program(Path(source).expanduser()), request)
 
 
-def _read_extended(source: PathLike, request: Request) -> Module:
+def _read_extended(source: PathLike | object, request: Request) -> Module:
     from tflkit.legalize.extensions import Extensions
 
     extensions = Extensions(request)

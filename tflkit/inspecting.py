@@ -13,16 +13,21 @@ if TYPE_CHECKING:
     from tflkit.analysis.sources import SourceInspection
 
 
-def inspect(path: PathLike, *, duplicates: bool = False, compressed: bool = False) -> "Inspection | SourceInspection":
+def inspect(
+    path: PathLike, *, duplicates: bool = False, compressed: bool = False, target: str | None = None
+) -> "Inspection | SourceInspection":
     """Describe a `.tflite` file, or a model that is yet to be converted.
 
     duplicates: whether to look for weights that are stored twice.
     compressed: whether to work out the deflated size. Only these two options read a `.tflite` file's weights.
+    target: also predict which ops run there: "cpu", "gpu", "micro", "ethos-u" or "edgetpu".
     """
     file = Path(path).expanduser()
     if is_tflite(file):
-        return inspect_records(parse_file(file), duplicates=duplicates, compressed=compressed)
+        return inspect_records(parse_file(file), duplicates=duplicates, compressed=compressed, target=target)
     source = _inspect_source(file)
+    if target is not None:
+        raise UsageError(f"What runs on a target is known once it is converted: tflkit convert --target {target}.")
     if duplicates or compressed:
         raise UsageError(
             f"Duplicates and the compressed size are those of a .tflite file. Convert {str(file)!r} first."

@@ -15,6 +15,7 @@ from tflkit.ir.printer import module_text
 
 if TYPE_CHECKING:
     from tflkit.quantize.report import QuantizationReport
+    from tflkit.targets.placement import Placement
 
 
 class Interface(NamedTuple):
@@ -30,6 +31,7 @@ class Model:
     def __init__(self, module: Module, *, strip: bool = False) -> None:
         self.module = module
         self.quantization: QuantizationReport | None = None  # what `convert` did, if it quantized
+        self.placement: Placement | None = None  # where its ops run, if `convert` was given a target
         self._strip = strip
 
     def save(self, path: PathLike) -> None:

@@ -34,7 +34,8 @@ def check(
     config: the budget file. The default is the nearest `tflkit.toml` or `pyproject.toml`.
     use_config: whether to look for one at all.
     budget: settings that take the place of the file's: max_size, max_compressed_size, max_arena, max_macs, baseline,
-        max_growth, same_interface, forbid_ops and runtime. Sizes are bytes, or text such as "2 MiB".
+        max_growth, same_interface, forbid_ops, runtime, target and allow_fallback.
+        Sizes are bytes, or text such as "2 MiB".
     """
     for name in budget.keys() - Budget._fields:
         raise unknown_name("setting", name, Budget._fields)

@@ -13,13 +13,18 @@ from tflkit_cli.reporting import CHECK_FAILED, deliver, report_options
 @click.argument("models", nargs=-1)
 @click.option("--max-size", metavar="SIZE", help="As in 500000, 2MB (decimal) or 2MiB (binary).")
 @click.option("--max-compressed-size", metavar="SIZE", help="Deflated, as in an app bundle.")
-@click.option("--max-arena", metavar="SIZE", help="The memory that activations take at their peak.")
+@click.option("--max-arena", metavar="SIZE", help="Activations at their peak; for --target micro, the whole arena.")
 @click.option("--max-macs", metavar="COUNT", help="Multiply-accumulates in one run, as in 300M.")
 @click.option("--baseline", metavar="OLD", help="An older file, a Git revision, or REVISION:PATH.")
 @click.option("--max-growth", metavar="LIMIT", help="Over the baseline's size, as in 2% or 10KiB.")
 @click.option("--same-interface/--any-interface", default=None, help="Whether inputs and outputs must stay the same.")
 @click.option("--forbid-op", "forbid_ops", multiple=True, metavar="OP", help="A builtin, CUSTOM, FLEX or custom:NAME.")
 @click.option("--runtime", metavar="RELEASE", help="The oldest runtime that must load it, as in 2.14.")
+@click.option("--target", metavar="NAME", help="What must run every op: cpu, gpu, micro, ethos-u or edgetpu.")
+@click.option(
+    "--allow-fallback", multiple=True, callback=lambda *arguments: arguments[-1] or None, metavar="OP",
+    help="An op that need not run on the target, or 'all'.",
+)  # fmt: skip
 @click.option("--config", metavar="FILE", help="The budget file. [default: the nearest tflkit.toml or pyproject.toml]")
 @click.option("--no-config", is_flag=True, help="Use no budget file.")
 @report_options("json", "markdown", "junit", "github")

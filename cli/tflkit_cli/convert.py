@@ -20,6 +20,10 @@ from tflkit_cli.terminal import printable
 @click.option("--const", "constants", multiple=True, metavar="NAME=VALUE", help="Pin a tensor, as in keep_prob=1.0.")
 @click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Run this Python file for rules of your own.")
 @click.option("--custom-op", "custom_ops", multiple=True, metavar="NAME", help="Keep an op for a kernel of your own.")
+@click.option(
+    "--target", metavar="NAME", help="Where it is to run: cpu, gpu, micro, ethos-u or edgetpu. [default: cpu]"
+)
+@click.option("--runtime", metavar="RELEASE", help="The oldest runtime that must load it, as in 2.9.")
 @click.option("--optimize/--no-optimize", default=True, help="Whether to make the graph smaller and faster.")
 @click.option("--channels-last", multiple=True, metavar="NAME", help="Turn an NCHW input or output into an NHWC one.")
 @click.option("--reduce-type-precision", is_flag=True, help="Also pack constants as int4 where every value fits.")
@@ -62,6 +66,8 @@ def summary(model: "tflkit.Model", path: Path) -> str:
         lines.extend(f"    output  {name}: {type}" for name, type in interface.outputs.items())
     if model.quantization:
         lines.append(str(model.quantization))
+    if model.placement:
+        lines.append(str(model.placement))
     return "\n".join([*lines, *(f"Note: {note}" for note in model.notes)])
 
 

@@ -40,6 +40,8 @@ class Budget(NamedTuple):
     same_interface: bool | None = None
     forbid_ops: Sequence[str] | None = None
     runtime: str | None = None
+    target: str | None = None
+    allow_fallback: Sequence[str] | None = None
 
     @staticmethod
     def of(settings: Mapping[str, Any]) -> "Budget":
@@ -84,9 +86,11 @@ def check_file(path: Path, budget: Budget) -> ModelCheck:
         raise UsageError(f"{str(path)!r} has no budget. Give one, such as --max-size 2MB, or list it in tflkit.toml.")
     if budget.baseline is None and (budget.max_growth or budget.same_interface):
         raise UsageError("max-growth and same-interface need a baseline: an older file, or a Git revision.")
+    if budget.allow_fallback and budget.target is None:
+        raise UsageError("allow-fallback needs a target, as in --target gpu.")
     model = parse_file(path)
     baseline = None if budget.baseline is None else read_baseline(budget.baseline, path)
-    new = inspect_records(model, compressed=budget.max_compressed_size is not None)
+    new = inspect_records(model, compressed=budget.max_compressed_size is not None, target=budget.target)
     subject = Subject(budget, model, new, inspect_records(baseline) if baseline else None)
     findings = [rule(subject, getattr(budget, name)) for name, rule in rules.items()]
     findings = [finding._replace(causes=()) if finding.passed else finding for finding in findings]
@@ -104,6 +108,10 @@ def _max_compressed_size(subject: Subject, limit: int) -> Finding:
 
 def _max_arena(subject: Subject, limit: int) -> Finding:
     causes = [f"the peak is at {step.layer} ({step.op})" for step in subject.new.peak_steps]
+    if subject.new.placement and (arena := subject.new.placement.arena):
+        finding = _at_most("max-arena", "the arena takes {}", arena.total, limit, [f"in all, {arena}", *_few(causes)])
+        unknown = "" if arena.is_complete else ", not counting what its custom ops need"
+        return finding._replace(message=finding.message + unknown)
     return _at_most("max-arena", "activations peak at {}", subject.new.peak_memory, limit, _few(causes))
 
 
@@ -152,6 +160,20 @@ def _runtime(subject: Subject, release: str) -> Finding:
         f"the file needs runtime {needed or '(unknown)'}, and {'may need' if passed else 'must load on'} {release}"
     )
     return Finding("runtime", passed, message, causes=causes or ["its weights are stored outside the FlatBuffer"])
+
+
+def _target(subject: Subject, _: str) -> Finding:
+    placement, allowed = subject.new.placement, subject.budget.allow_fallback or ()
+    assert placement
+    names = [name for name in allowed if name.casefold() != "all"]
+    excused = {use.op for name in names for use in _uses_named(name, subject.new.ops)}
+    customs = {use.op for use in subject.new.ops if use.is_custom}  # the application may bring kernels for these
+    causes = [
+        f"{op} at {layer}: {reason}"
+        for op, layer, reason, fatal in placement.fallbacks
+        if (fatal and op not in customs) or (op not in excused and len(names) == len(allowed))
+    ]
+    return Finding("target", not causes, placement.summary, causes=_few(causes))
 
 
 def _at_most(
@@ -219,6 +241,12 @@ def _parse_text(setting: str, given: object) -> str:
     return str(given).strip()
 
 
+def _parse_target(setting: str, given: object) -> str:
+    from tflkit.targets import target_named
+
+    return target_named(_parse_text(setting, given)).name
+
+
 def _parse_names(setting: str, given: object) -> list[str] | None:
     entries = given if isinstance(given, list | tuple | set | frozenset) else [given]
     return [
@@ -236,6 +264,8 @@ _PARSERS: dict[str, Callable[[str, object], Any]] = {
     "same_interface": _parse_flag,
     "forbid_ops": _parse_names,
     "runtime": parse_release,
+    "target": _parse_target,
+    "allow_fallback": _parse_names,
 }
 
 _RULES: dict[str, Callable[[Subject, Any], Finding]] = {
@@ -247,4 +277,5 @@ _RULES: dict[str, Callable[[Subject, Any], Finding]] = {
     "same_interface": _same_interface,
     "forbid_ops": _forbid_ops,
     "runtime": _runtime,
+    "target": _target,
 }

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflkit import ops
 from tflkit.analysis.arena import live_bytes
@@ -13,6 +13,9 @@ from tflkit.analysis.tensors import weight_sources, with_missing_shapes
 from tflkit.flatbuffer.parser import reporting_damage
 from tflkit.flatbuffer.records import ModelRecord, SubgraphRecord
 from tflkit.flatbuffer.versions import OUTSIDE_BUFFERS_SINCE, latest
+
+if TYPE_CHECKING:
+    from tflkit.targets.placement import Placement
 
 OUTPUTS = "(constant outputs)"
 
@@ -64,6 +67,7 @@ class Inspection(NamedTuple):
     layers: Sequence[Layer]  # those with weights or arithmetic, the largest first
     metadata: Mapping[str, int]
     steps: Sequence[Step]
+    placement: "Placement | None" = None  # if a target was named
 
     def render(self, format: str = "text") -> str:
         """As "text", "json", "markdown" or "html"."""
@@ -72,7 +76,10 @@ class Inspection(NamedTuple):
         return render(self, format)
 
 
-def inspect_records(model: ModelRecord, *, duplicates: bool = False, compressed: bool = False) -> Inspection:
+def inspect_records(
+    model: ModelRecord, *, duplicates: bool = False, compressed: bool = False, target: str | None = None
+) -> Inspection:
+    placement = None if target is None else _placement(model, target)
     signatures = entry_points(model)
     model = with_missing_shapes(model)
     parts, weights = account(model, duplicates=duplicates)
@@ -109,7 +116,15 @@ def inspect_records(model: ModelRecord, *, duplicates: bool = False, compressed:
         layers=_layers(model, steps, weights, names),
         metadata={name: span.size for name, span in model.metadata.items()},
         steps=steps,
+        placement=placement,
     )
+
+
+def _placement(model: ModelRecord, target: str) -> "Placement":
+    from tflkit.targets import target_named
+    from tflkit.targets.assessment import assess_records
+
+    return assess_records(model, target_named(target))
 
 
 def layer_names(subgraph: SubgraphRecord) -> list[str]:

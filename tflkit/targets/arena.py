@@ -183,5 +183,5 @@ def _setting_up(model: ModelRecord, buffers: Sequence[Buffer]) -> int:
         default=0,
     )
     planning = _PLANNING_TENSOR * (len(_all_tensors(model)) + scratch) + _PLANNING_BUFFER * len(buffers)
-    most = _SCRATCH_REQUEST * scratch + max(preparing + _SCRATCH_REQUEST * _SPARE_REQUESTS, planning) + ALIGNMENT
+    most = _SCRATCH_REQUEST * (scratch + _SPARE_REQUESTS) + max(preparing, planning) + ALIGNMENT
     return most - _interface(model)  # which joins the tail only afterwards

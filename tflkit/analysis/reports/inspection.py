@@ -47,6 +47,7 @@ def _html(inspection: Inspection) -> str:
         *page.timelines(inspection),
         _peaks(inspection),
         _ops(inspection),
+        *_placement(inspection),
         _layers(inspection),
     ]
     return page.page(inspection.path, blocks)
@@ -57,6 +58,7 @@ def _short_sections(inspection: Inspection) -> list[Section]:
         _summary(inspection),
         *signature_sections(inspection.signatures),
         _ops(inspection),
+        *_placement(inspection),
         *_storage(inspection),
         _layers(inspection).shortened(_MOST_LAYERS),
         _peaks(inspection),
@@ -80,6 +82,20 @@ def _summary(inspection: Inspection) -> Section:
         ("Description", inspection.description),
     ]
     return Section("", (), [row for row in rows if row[1]])
+
+
+def _placement(inspection: Inspection) -> list[Section]:
+    if not (placement := inspection.placement):
+        return []
+    partitions = [
+        ("target" if partition.on_target else "fallback", partition.op_counts) for partition in placement.partitions
+    ]
+    note = f"{placement.summary}." + (f" Its arena takes {placement.arena}." if placement.arena else "")
+    refusals = [(f"{op} at {layer}", reason) for op, layer, reason, _ in placement.fallbacks]
+    return [
+        Section(f"Partitions on {placement.title}", (), partitions, note[0].upper() + note[1:]),
+        Section("Refused ops", (), refusals),
+    ]
 
 
 def _ops(inspection: Inspection) -> Section:
