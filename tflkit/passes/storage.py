@@ -78,6 +78,6 @@ def _orientation(matrix: Value) -> tuple[Hashable, bool]:
     """What the matrix is a copy of, and whether it is transposed."""
     transposed = False
     while isinstance(matrix, Folded) and matrix.recipe.op is ops.TRANSPOSE:
-        transposed ^= matrix.recipe.inputs[1].ints()[0] != 0
+        transposed ^= matrix.axis(matrix.recipe.inputs[1].ints()[0]) != 0
         matrix = matrix.recipe.inputs[0]
     return matrix.key, transposed

@@ -118,6 +118,8 @@ def _can_permute(node: Node, permutation: Permutation) -> bool:
         return permutation[-1] == rank - 1
     if not (roles := _roles(node)) or (node.is_quantized and "keep_dims" in node.options):
         return False  # integer kernels round differently along different axes
+    if node.op is ops.REVERSE_V2 and node.inputs[1].size != 1:
+        return False  # the kernel takes several axes only while they are neighbours
     parameters = [*roles.rows, *([] if roles.axes is None else [roles.axes])]
     return all(isinstance(node.inputs[index], Const) for index in parameters)
 

@@ -148,9 +148,9 @@ class WeightRules:
         """dense(flatten(transpose(x)), w)  becomes  dense(flatten(x), w with its columns in the other order)."""
         match source_of_reshape(node.inputs[0]):
             case Value(ops.TRANSPOSE, [x, Const() as permutation]) as y if y.used_once and node.inputs[0].used_once:
-                layer, axes = Layer.of(node), permutation.ints()
+                layer, axes = Layer.of(node), [x.axis(axis) for axis in permutation.ints()]
                 if layer and axes[0] == 0 and layer.x.shape == (y.shape[0], layer.weights.shape[1]):
-                    if y[0].is_static and self._sharing.may_change(layer.weights):
+                    if all(isinstance(size, int) for size in y.shape[1:]) and self._sharing.may_change(layer.weights):
                         columns = emit.reshape(layer.weights, [-1, *y.shape[1:]])
                         weights = emit.transpose(columns, [axes.index(axis) for axis in range(x.rank)])
                         rows = emit.reshape(x, layer.x.shape)
