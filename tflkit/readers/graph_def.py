@@ -6,7 +6,7 @@ from typing import Any
 from tflkit.errors import SourceError
 from tflkit.readers.lazy import LazyMapping
 from tflkit.readers.op_facts import OpFacts, facts_from, tabulated_facts
-from tflkit.readers.protos import Message, damaged, parse
+from tflkit.readers.protos import Message, damaged, parse, parse_json
 from tflkit.readers.records import Composite, Declaration, Function, Port, Program, Record
 from tflkit.readers.tensors import decode_dtype, decode_shape, decode_tensor
 
@@ -24,6 +24,11 @@ def read_graph_def(graph_def: Message, op_defs: Iterable[Message] = ()) -> Progr
         declarations=library.declarations,
         producer=graph_def.versions.producer,
     )
+
+
+def attributes_from_json(node_def: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The attributes of a node in the JSON form of protobuf, which Keras 2 uses."""
+    return _Attributes(parse_json("NodeDef", node_def).attr)
 
 
 def graph_port(tensor: str, nodes: Container[str]) -> Port:
@@ -65,7 +70,8 @@ class _Library:
         nodes = _Nodes(definition.node_def, self, parameters)
         results = [nodes.port(definition.ret.get(result.name, "")) for result in definition.signature.output_arg]
         effects = sorted(nodes.port(node).node for node in definition.control_ret.values())
-        return Function(name, nodes.records, parameters, results, effects, _composite(definition.attr))
+        uses_xla = bool(_Attributes(definition.attr).get("_XlaMustCompile"))
+        return Function(name, nodes.records, parameters, results, effects, _composite(definition.attr), uses_xla)
 
 
 def _declaration(op_def: Message) -> Declaration:

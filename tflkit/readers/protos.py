@@ -41,6 +41,16 @@ def parse(kind: str, encoded: bytes) -> Message:
         raise damaged(f"a {kind} in it is cut short or garbled") from None
 
 
+def parse_json(kind: str, fields: Any) -> Message:
+    """Decode the JSON form of the message called `kind`."""
+    from google.protobuf import json_format
+
+    try:
+        return json_format.ParseDict(fields, _message_class(kind)(), ignore_unknown_fields=True)
+    except json_format.ParseError as error:
+        raise damaged(f"a {kind} in it is garbled ({str(error)[:200]!r})") from None
+
+
 def parse_text(kind: str, text: str) -> Message:
     """Decode the text form of the message called `kind`."""
     pool = _text_pool()

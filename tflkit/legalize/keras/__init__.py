@@ -1,0 +1,1 @@
+"""Lowering Keras models to builtins, with one small rule for each kind of layer."""
