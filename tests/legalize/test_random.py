@@ -117,6 +117,7 @@ def test_a_constant_seed_folds():
     [
         lambda seed: tf.random.stateless_uniform([3], seed, dtype=tf.float64),
         lambda seed: raw.StatelessRandomUniformV2(shape=[3], key=[1], counter=[2, 3], alg=2),
+        lambda seed: tf.function(tf.random.stateless_normal, autograph=False, jit_compile=True)([3], seed),
         lambda seed: tf.random.stateless_truncated_normal([3], seed),
     ],
 )

@@ -1,6 +1,6 @@
 """The table of rules that lower TensorFlow ops."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
@@ -11,40 +11,42 @@ from tflkit.legalize.overrides import Overrides
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Most models need the common families alone, and importing the others would be a good part of their conversion time.
+# Importing every family would be a good part of a conversion's time. So the others load one by one, in this order,
+# until an op has its rule. Whatever makes a new kind of operand loads the family that gives common ops a rule for it.
 _COMMON_FAMILIES = ("arrays", "calls", "math", "nn", "variables")
-_LOOP_FAMILIES = ("control", "lists")
-_OTHER_FAMILIES: tuple[str, ...] = (
-    "bits",
-    "fused",
-    "rearrangements",
-    "scans",
-    "scatters",
+_OTHER_FAMILIES = (
+    "control",
+    "lists",
+    "diagonals",
     "searches",
     "special",
+    "rearrangements",
+    "fused",
+    "quantization",
+    "updates",
+    "tables",
+    "segments",
+    "sparse",
+    "fourier",
+    "audio",
+    "images",
+    "detection",
+    "bits",
+    "scans",
+    "scatters",
     "squeezed",
     "recurrent",
-    "tables",
-    "updates",
     "xla",
-    "audio",
     "colours",
     "complex_numbers",
-    "detection",
-    "fourier",
     "fractional_pools",
-    "images",
     "patches",
-    "quantization",
-    "diagonals",
     "gradients",
     "linear_algebra",
     "nn_gradients",
     "philox",
     "ragged",
     "sampling",
-    "segments",
-    "sparse",
 )
 
 
@@ -78,22 +80,22 @@ def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False
     return register
 
 
-def rules_for(op: str) -> dict[type, Rule]:
-    """The op's rules, by the kind of operand that they are for."""
-    return OVERRIDES.get(op) or own_rules_for(op)
+def rules_for(op: str, kinds: Sequence[type] = ()) -> dict[type, Rule]:
+    """The op's rules by the kind of operand that they are for, with one for `kinds` if there is any."""
+    return OVERRIDES.get(op) or own_rules_for(op, kinds)
 
 
-def own_rules_for(op: str) -> dict[type, Rule]:
+def own_rules_for(op: str, kinds: Sequence[type] = ()) -> dict[type, Rule]:
     load_families(_COMMON_FAMILIES)
-    if op not in RULES:
-        load_families(_LOOP_FAMILIES)
-    if op not in RULES:
-        load_families(_OTHER_FAMILIES)
+    for family in _OTHER_FAMILIES:
+        if op in RULES and not RULES[op].keys().isdisjoint((Value, object, *kinds)):
+            break
+        load_families((family,))
     return RULES.get(op, {})
 
 
 def all_rules() -> dict[str, dict[type, Rule]]:
-    load_families(_COMMON_FAMILIES + _LOOP_FAMILIES + _OTHER_FAMILIES)
+    load_families(_COMMON_FAMILIES + _OTHER_FAMILIES)
     return RULES
 
 

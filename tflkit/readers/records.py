@@ -68,6 +68,7 @@ class Function:
     results: Sequence[Port] = ()
     effects: Sequence[str] = ()  # records that must run although no result needs them
     implements: Composite | None = None
+    uses_xla: bool = False  # it has `jit_compile`
 
 
 class Endpoint(NamedTuple):

@@ -7,7 +7,9 @@ from tflkit.ir import Size, Value
 from tflkit.legalize import fourier
 from tflkit.legalize.complex_values import Complex
 from tflkit.legalize.operands import narrowed
-from tflkit.legalize.rules import lowers
+from tflkit.legalize.rules import load_families, lowers
+
+load_families(("complex_numbers",))  # for whatever reads a transform
 
 
 def _along(transform: Callable[[Complex], Complex], z: Complex, axes: Sequence[int]) -> Complex:

@@ -16,6 +16,7 @@ from tflkit.ir import DType, Value, as_value
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64, dtype_name
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.tf.variables import Variable
+from tflkit.legalize.walker import Site
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -144,22 +145,24 @@ def _integers(stream: _Stream, count: Value, dtype: DType, low: Value, high: Val
 
 
 def _lower_distribution(name: str, draw: Callable[..., Value]) -> None:
-    def shaped(stream: _Stream, shape: Value, dtype: DType, bounds: Sequence[Value]) -> Value:
+    def shaped(site: Site, stream: _Stream, shape: Value, dtype: DType, bounds: Sequence[Value]) -> Value:
+        if site.scope.uses_xla:
+            raise ConversionError("XLA draws other numbers than TensorFlow; export it without `jit_compile`")
         count = emit.reduce(ops.REDUCE_PROD, emit.concat([emit.int32([1]), emit.int32(shape)]))
         return emit.reshape(draw(stream, count, dtype, *bounds), shape)
 
     default = UINT64 if draw is _any_integers else FLOAT32
 
     @lowers(name)
-    def from_seed(shape: Value, seed: Value, *bounds: Value, dtype: DType = default) -> Value:
-        return shaped(scramble(seed), shape, dtype, bounds)
+    def from_seed(shape: Value, seed: Value, *bounds: Value, site: Site, dtype: DType = default) -> Value:
+        return shaped(site, scramble(seed), shape, dtype, bounds)
 
     @lowers(f"{name}V2")
     def from_key(
-        shape: Value, key: Value, counter: Value, chosen: Value, *bounds: Value, dtype: DType = default
+        shape: Value, key: Value, counter: Value, chosen: Value, *bounds: Value, site: Site, dtype: DType = default
     ) -> Value:
         _require_philox(chosen)
-        return shaped(_Stream(key, counter), shape, dtype, bounds)
+        return shaped(site, _Stream(key, counter), shape, dtype, bounds)
 
 
 _lower_distribution("StatelessRandomUniform", _uniform)
