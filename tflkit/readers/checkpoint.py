@@ -1,9 +1,6 @@
 """Tensors from a TensorFlow checkpoint, each mapped when it is needed and checked against its checksum."""
 
 import math
-import mmap
-import os
-import weakref
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -14,11 +11,10 @@ import numpy as np
 from tflkit.errors import SourceError
 from tflkit.ir.data import Data, Deferred, load
 from tflkit.ir.dtypes import STRING, Array, DType
-from tflkit.readers.files import opened, read_file, unreadable
+from tflkit.readers.files import LARGE_BYTES, StableFile, read_file
 from tflkit.readers.protos import Message, damaged, parse
 from tflkit.readers.sorted_table import masked_crc, read_table
 from tflkit.readers.tensors import (
-    LARGE_BYTES,
     decode_dtype,
     decode_known_shape,
     read_varints,
@@ -42,7 +38,7 @@ class Checkpoint:
         if header.endianness:
             raise SourceError("The model was saved on a big-endian machine. Save it again on a little-endian one.")
         self._shard_count: int = header.num_shards
-        self._shards: dict[int, _Shard] = {}
+        self._shards: dict[int, StableFile] = {}
 
     def read(self, key: bytes, extents: Extents | None = None) -> Data:
         """The tensor saved under `key`, or a part of it."""
@@ -86,7 +82,7 @@ class Checkpoint:
         require_storable(dtype)
         if entry.shard_id not in self._shards:
             path = Path(f"{self._prefix}.data-{entry.shard_id:05d}-of-{self._shard_count:05d}")
-            self._shards[entry.shard_id] = _Shard(path)
+            self._shards[entry.shard_id] = StableFile(path)
         shard = self._shards[entry.shard_id]
         if min(entry.offset, entry.size) < 0 or entry.offset + entry.size > shard.size:
             raise damaged(f"{shard.path.name!r} is cut short, and ends before {name!r} does")
@@ -106,37 +102,6 @@ class Checkpoint:
             return content.view(dtype).reshape(shape)
 
         return Deferred(dtype, shape, load_numbers) if entry.size >= LARGE_BYTES else load_numbers()
-
-
-class _Shard:
-    """One data file. It stays open, so a model can be saved after its source is gone; each tensor is mapped apart."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with opened(path) as file:
-            self._descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
-        status = os.fstat(self._descriptor)
-        self.size = status.st_size
-        self._version = _version(status)
-
-    def read(self, offset: int, size: int) -> Array:
-        try:
-            with open(self._descriptor, "rb", buffering=0, closefd=False) as file:
-                if _version(os.fstat(file.fileno())) != self._version:
-                    raise SourceError(f"{str(self.path)!r} changed while it was in use. Convert the model again.")
-                if size < LARGE_BYTES:
-                    file.seek(offset)
-                    return np.frombuffer(file.read(size), np.uint8)
-                lead = offset % mmap.ALLOCATIONGRANULARITY
-                mapped = mmap.mmap(file.fileno(), lead + size, access=mmap.ACCESS_READ, offset=offset - lead)
-                return np.frombuffer(mapped, np.uint8, offset=lead)
-        except OSError as error:
-            raise unreadable(self.path, error) from None
-
-
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _verify(content: bytes | Array, crc: int, name: str) -> None:

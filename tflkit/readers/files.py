@@ -1,13 +1,19 @@
 """Opening the files of a model, with the failures put into words."""
 
+import mmap
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from tflkit.errors import SourceError
+import numpy as np
 
+from tflkit.errors import SourceError
+from tflkit.ir.dtypes import Array
+
+LARGE_BYTES = 16 << 10  # tensors of this size and up are deferred
 MAX_FILE_BYTES = 1 << 31  # protobuf's own limit
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -44,3 +50,34 @@ def read_file(path: Path) -> bytes:
         if size >= MAX_FILE_BYTES:
             raise SourceError(f"{str(path)!r} is larger than the 2 GiB that TensorFlow can write. Check the path.")
         return file.read(size)
+
+
+class StableFile:
+    """One data file. It stays open, so a model can be saved after its source is gone; each tensor is mapped apart."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with opened(path) as file:
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
+        self.size = status.st_size
+        self._version = _version(status)
+
+    def read(self, offset: int, size: int) -> Array:
+        try:
+            with open(self._descriptor, "rb", buffering=0, closefd=False) as file:
+                if _version(os.fstat(file.fileno())) != self._version:
+                    raise SourceError(f"{str(self.path)!r} changed while it was in use. Convert the model again.")
+                if size < LARGE_BYTES:
+                    file.seek(offset)
+                    return np.frombuffer(file.read(size), np.uint8)
+                lead = offset % mmap.ALLOCATIONGRANULARITY
+                mapped = mmap.mmap(file.fileno(), lead + size, access=mmap.ACCESS_READ, offset=offset - lead)
+                return np.frombuffer(mapped, np.uint8, offset=lead)
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -8,10 +8,10 @@ import numpy as np
 from tflkit.errors import SourceError
 from tflkit.ir.data import Data, Deferred
 from tflkit.ir.dtypes import RESOURCE, STRING, VARIANT, Array, DType, dtype_name, dtype_named
+from tflkit.readers.files import LARGE_BYTES
 from tflkit.readers.protos import POOL, Message, damaged
 from tflkit.readers.records import DeclaredShape
 
-LARGE_BYTES = 16 << 10  # tensors of this size and up are deferred
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
 MAX_PADDED_BYTES = 1 << 31  # for a tensor that is completed by repeating the last of several values
