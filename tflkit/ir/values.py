@@ -75,8 +75,9 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        """The bytes that the elements take when every unknown size is 1."""
-        return (math.prod(max(dims.smallest(size), 0) for size in self.type.shape) * bit_width(self.dtype) + 7) // 8
+        """The bytes that the elements take when every unknown is 1, or just large enough to leave some."""
+        sizes = (max(dims.smallest(size), 1) if isinstance(size, Dim) else size for size in self.type.shape)
+        return (math.prod(sizes) * bit_width(self.dtype) + 7) // 8
 
     @property
     def is_float(self) -> bool:

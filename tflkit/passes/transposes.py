@@ -43,7 +43,7 @@ def simplify_transpose(node: Node) -> Value | None:
     if earlier := _permutation_of(x.node):
         return emit.transpose(x.inputs[0], _then(earlier, permutation))
     is_identity = permutation == tuple(range(x.rank))
-    if is_identity or (not _bytes_moved(x, permutation) and has_constant_form(node.output.shape)):
+    if is_identity or (_keeps_order(x, permutation) and has_constant_form(node.output.shape)):
         return emit.reshape(x, node.output.shape)
     return None
 
@@ -163,9 +163,13 @@ def _order(x: Value, permutation: Sequence[int]) -> list[int]:
     return [axis for axis in permutation if axis >= 0 and x.shape[axis] != 1]
 
 
-def _bytes_moved(x: Value, permutation: Sequence[int]) -> int:
+def _keeps_order(x: Value, permutation: Sequence[int]) -> bool:
     order = _order(x, permutation)
-    return 0 if order == sorted(order) else x.nbytes
+    return order == sorted(order)
+
+
+def _bytes_moved(x: Value, permutation: Sequence[int]) -> int:
+    return 0 if _keeps_order(x, permutation) else x.nbytes
 
 
 def _kept_axes(node: Node, permutation: Permutation) -> Permutation:

@@ -1,0 +1,36 @@
+"""Shrunk programs that once converted wrongly."""
+
+import pytest
+
+from tests.hunt.judge import judge
+
+PROGRAMS = {
+    "tied weights keep their activation": """
+v1 = feed(0, ((5, 64), (5, 64)), 'float32')
+v2 = const(0, (70, 64), 'weights')
+v3 = tf.nn.relu(tf.matmul(v1, v2, transpose_b=True))
+outputs = [tf.nn.relu6(tf.matmul(v3, v2))]""",
+    "no kernel overwrites a tensor behind a reshape": """
+v1 = tf.sin(feed(0, ((2, 6), (1, 6)), 'float32')) + 3.0
+outputs = [tf.nn.softmax(tf.reshape(v1, [-1, 3])) * tf.reduce_max(v1), tf.cos(v1)]""",
+    "nor behind the reshapes that lower a rank": """
+outputs = [tf.math.erfc(feed(0, ((3, 1, 2, 1, 2), (3, 1, 2, 1, 2)), 'float32'))]""",
+    "a transpose stays though its tensor is empty at the smallest size": """
+v1 = tf.nn.conv2d(feed(0, ((1, 3, 5, 1), (1, 5, 5, 1)), 'float32'), const(0, (3, 3, 1, 2), 'weights'), 2, 'VALID')
+outputs = [tf.transpose(v1, [0, 3, 1, 2])]""",
+    "a wildcard beside a size of zero": """
+outputs = [tf.reshape(feed(0, ((5, 0, 3), (5, 0, 3)), 'float32'), [5, -1, 0])]""",
+    "empty tensors with unknown sizes reach no kernel": """
+v1 = feed(0, ((3, 1, 0), (1, 4, 0)), 'float32')
+outputs = [tf.nn.log_softmax(v1), tf.linalg.matrix_transpose(tf.cast(v1, tf.int32))]""",
+    "float16 survives a delegate that is taken back": """
+v1 = feed(0, ((2, 8, 8), (2, 8, 8)), 'uint8')
+v2 = feed(0, ((3, 2), (3, 2)), 'float32')
+outputs = [tf.transpose(v1), tf.cast(tf.cast(v2, tf.float16), tf.float32), v1]""",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_regression(name):
+    verdict = judge(PROGRAMS[name])
+    assert verdict.kind == "right", verdict
