@@ -9,7 +9,7 @@ from tflkit.errors import ConversionError
 from tflkit.ir import Value
 from tflkit.legalize.keras.rules import lowers_layer
 from tflkit.legalize.keras.walker import Site, Tensor
-from tflkit.readers.keras.roles import QUANTIZING_WRAPPERS
+from tflkit.readers.keras.roles import QUANTIZING_WRAPPERS, rounded_weights
 
 _DEFAULT_SCHEMES = (
     *("Default8BitQuantizeConfig", "Default8BitConvQuantizeConfig", "Default8BitConvTransposeQuantizeConfig"),
@@ -40,7 +40,7 @@ def quantized_layer(inputs: Any, *, site: Site, quantize_config: Mapping[str, An
         raise _custom(quantize_config)
     inner = site.part("layer")
     layer = replace(inner.layer, config=dict(inner.layer.config))  # the original may be shared
-    for role in quantize_config["config"].get("weight_attrs", ()):
+    for role in rounded_weights(site.layer):
         site.context.weights[layer, role] = _rounded(site, inner.weight(role), role, narrow_range=True)
     activation = layer.config.get("activation")
     if isinstance(activation, dict) and activation["class_name"] == "QuantizeAwareActivation":

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tflkit import emit
+from tflkit import emit, ops
 from tflkit.emit import recurrent
 from tflkit.errors import ConversionError
 from tflkit.ir import Shape, Value
@@ -51,6 +51,8 @@ def _cell(site: Site, x: Value) -> Cell:
         site.weight(f"{owner}recurrent_kernel"),
         site.optional_weight(f"{owner}bias"),
     )
+    if layer.kind.startswith("CuDNN"):
+        return _from_cudnn(*weights)
     squash = site.activation(layer.config.get("activation", "tanh"))
     gate = site.activation(layer.config.get("recurrent_activation", "sigmoid"))
     if layer.kind.startswith("ConvLSTM"):
@@ -115,6 +117,22 @@ def _gru(
     return Cell(reset_the_product if reset_after else reset_the_state, [(units,)])
 
 
+def _from_cudnn(kernel: Value, feedback: Value, bias: Value | None) -> Cell:
+    """cuDNN reads each gate's block as [out, in], and has a bias for the input and another for the state."""
+    units = feedback.static_size(0)
+    gates = feedback.static_size(1) // units
+
+    def relaid(weights: Value) -> Value:
+        return emit.concat(
+            [emit.transpose(emit.reshape(block, [units, -1]), [1, 0]) for block in emit.split(weights, gates, 1)], 1
+        )
+
+    biases = bias and emit.reshape(bias, [2, -1])
+    if gates == 3:
+        return _gru(relaid(kernel), relaid(feedback), biases, ops.LOGISTIC, ops.TANH, reset_after=True)
+    return _lstm(relaid(kernel), relaid(feedback), biases and emit.total(biases, 0), ops.LOGISTIC, ops.TANH)
+
+
 def _convolutional_lstm(
     kernel: Value,
     feedback: Value,
@@ -161,7 +179,7 @@ def single_step(inputs: Value, states: Any, *, site: Site) -> list[Value]:
 
 
 @lowers_layer(
-    *("RNN", "SimpleRNN", "GRU", "LSTM", *ranked("ConvLSTM{}D")),
+    *("RNN", "SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", *ranked("ConvLSTM{}D")),
     ignores=(*_CELL_SETTINGS, "unroll", "use_cudnn"),
     floating=True,
 )

@@ -34,13 +34,13 @@ class Store:
         self._file = file
         self._region = region
         self.paths: dict[str, bytes] = {}
-        file.id.links.visit(self._add, info=True)  # h5py's objects cost many times what these low-level calls do
-
-    def _add(self, name: bytes, link: Any) -> None:
-        path = name.decode(errors="replace").replace("\\", "/")
-        if link.type != h5py.h5l.TYPE_HARD:
-            raise _leads_elsewhere(path)
-        self.paths[path] = name
+        links: list[tuple[bytes, int]] = []  # h5py's objects cost many times what its low-level calls do
+        file.id.links.visit(lambda name, link: links.append((name, link.type)), info=True)
+        for name, kind in links:
+            path = name.decode(errors="replace").replace("\\", "/")
+            if kind != h5py.h5l.TYPE_HARD:
+                raise _leads_elsewhere(path)
+            self.paths[path] = name
 
     def text(self, path: str, name: str) -> str | None:
         value = self._attribute(path, name)

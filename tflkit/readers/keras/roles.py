@@ -33,6 +33,11 @@ def is_trained(role: str) -> bool:
     return role not in _UNTRAINED and not role.endswith(("_min", "_max"))
 
 
+def rounded_weights(wrapper: Layer) -> list[str]:
+    """The weights of its layer that a quantizing wrapper rounds."""
+    return list(wrapper.config.get("quantize_config", {}).get("config", {}).get("weight_attrs", ()))
+
+
 def _biased(*kernels: str, owner: str = "") -> Callable[[Config], list[str]]:
     return lambda config: [owner + role for role in (*kernels, *["bias"] * bool(config.get("use_bias", True)))]
 
@@ -60,7 +65,7 @@ def _quantization_ranges(wrapper: Layer) -> list[str]:
     """What tensorflow-model-optimization adds to a layer: a step counter, then the bounds of each rounded tensor."""
     scheme = wrapper.config["quantize_config"]
     settings, inner = scheme["config"], wrapper.parts["layer"]
-    rounded = list(settings.get("weight_attrs", ()))
+    rounded = rounded_weights(wrapper)
     activation = inner.config.get("activation")
     if isinstance(activation, dict) and activation.get("class_name") == "QuantizeAwareActivation":
         function = activation["config"]["activation"]
