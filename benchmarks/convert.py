@@ -45,7 +45,7 @@ COLUMNS = [
 
 def measure(command: list[str | Path], output: Path, runs: int) -> Figures:
     """The best time and the worst peak memory of several runs."""
-    times, peaks = [], []
+    times, cpu_times, peaks = [], [], []
     for _ in range(runs):
         output.unlink(missing_ok=True)
         with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -58,8 +58,9 @@ def measure(command: list[str | Path], output: Path, runs: int) -> Figures:
                 log.seek(0)
                 print(f"{output.stem} failed:\n{log.read()[-600:]}", file=sys.stderr)
                 return {}
+        cpu_times.append(usage.ru_utime + usage.ru_stime)
         peaks.append(usage.ru_maxrss * MAXRSS_BYTES)
-    return {"time": min(times), "memory": max(peaks), "size": output.stat().st_size}
+    return {"time": min(times), "cpu": min(cpu_times), "memory": max(peaks), "size": output.stat().st_size}
 
 
 def race(source: Path, tflkit: str, options: argparse.Namespace) -> tuple[Figures, Figures]:

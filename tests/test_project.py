@@ -101,6 +101,13 @@ def test_revisions_from_a_subfolder_and_across_a_rename(monkeypatch):
         assert tflkit_command(f"tflkit check renamed.tflite --max-growth 1% --baseline={baseline}")[0] == 2
 
 
+def test_a_model_that_git_ignores_is_not_new_for_ever():
+    Path(".gitignore").write_text("*.tflite")
+    commit()
+    with pytest.raises(tflkit.UsageError, match="Git ignores"):
+        tflkit.check(saved(Path("m.tflite"), dense_stack(4, 4)), baseline="HEAD", max_growth=0)
+
+
 def test_a_pointer_as_the_baseline_is_an_error():
     Path("m.tflite").write_text("version https://git-lfs.github.com/spec/v1\n")
     commit()

@@ -39,12 +39,18 @@ def _inspect_source(path: Path) -> "SourceInspection":
     """The sure way to learn what stands in the way of a conversion is to try one."""
     from tflkit.analysis import sources
     from tflkit.conversion import convert
-    from tflkit.readers import read_program
+    from tflkit.readers import is_keras, read_program
 
-    program = read_program(path)
-    signatures, ops = sources.declared_entry_points(program), sources.needed_ops(program)
+    if is_keras(path):
+        from tflkit.readers.keras import read_keras
+
+        keys, signatures, ops = [], [], sources.layer_kinds(read_keras(path))
+    else:
+        program = read_program(path)
+        keys, signatures = list(program.signatures), sources.declared_entry_points(program)
+        ops = sources.needed_ops(program)
     try:
-        convert(path, list(program.signatures), optimize=False)
+        module = convert(path, keys, optimize=False).module
     except (ConversionError, UsageError) as error:
         return sources.SourceInspection(str(path), signatures, ops, sources.obstacles_in(error))
-    return sources.SourceInspection(str(path), signatures, ops, [])
+    return sources.SourceInspection(str(path), sources.completed(signatures, module), ops, [])

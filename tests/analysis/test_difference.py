@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -52,6 +53,14 @@ def test_a_change_of_options_alone_is_a_difference(compared):
     new = dense_stack(4, 4)
     new.table.operators[0].builtinOptions.fusedActivationFunction = 1
     assert not compared(dense_stack(4, 4), new).is_identical
+
+
+def test_other_labels_are_a_change_but_moved_ones_are_none(tmp_path):
+    for name, width, labels in (("old", 4, "cat"), ("moved", 8, "cat"), ("new", 4, "dog")):
+        with zipfile.ZipFile(saved(tmp_path / name, dense_stack(4, width)), "a") as archive:
+            archive.writestr(zipfile.ZipInfo("labels.txt"), labels)
+    assert tflkit.diff(tmp_path / "old", tmp_path / "moved").metadata == []
+    assert tflkit.diff(tmp_path / "old", tmp_path / "new").metadata == ["(associated files)"]
 
 
 def passing_on(*names, scale=1):

@@ -145,6 +145,13 @@ def test_a_saved_model():
     assert all("Conv2D" in report.render(format) for format in ("text", "json", "markdown", "html"))
 
 
+def test_a_keras_file(tmp_path):
+    x = tf.keras.Input((3,), name="x")
+    tf.keras.Model(x, tf.keras.layers.Dense(2)(tf.keras.layers.Dense(4)(x))).save(tmp_path / "model.keras")
+    report = tflkit.inspect(tmp_path / "model.keras")
+    assert (report.ops["Dense"], report.signatures[0].outputs[0].shape, report.obstacles) == (2, (None, 2), [])
+
+
 def test_a_graph_that_cannot_be_converted(tmp_path):
     with tf.Graph().as_default() as graph:
         path = tf.compat.v1.placeholder(tf.string, (), "path")

@@ -172,3 +172,57 @@ def test_a_tensor_that_is_written_twice(source):
         run(tflkit.convert(source(sketch.returning(first, second))), floats(3)),
         [-np.sin(floats(3)), -np.cos(floats(3))],
     )
+
+
+def test_a_reshape_that_changes_the_scale_stays(source):
+    def scaled(scale):
+        return {"type": "UINT8", "quantization": schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])}
+
+    sketch = Sketch()
+    x = sketch.input("x", (4,), **scaled(1))
+    same = sketch.op("RESHAPE", [x, sketch.const("sizes", [4])], sketch.tensor("same", (4,), **scaled(2)))
+    path = source(sketch.returning(sketch.op("DEQUANTIZE", [same], sketch.tensor("y", (4,)))))
+    assert op_names(converted_alike(path, np.uint8([1, 2, 3, 4]))) == ["RESHAPE", "DEQUANTIZE"]
+
+
+def test_two_loops_that_share_their_subgraphs(source):
+    def parameters(sketch):
+        return sketch.input("count", (1,), "INT32"), sketch.input("x", (2,)), sketch.input("step", (2,))
+
+    condition, body, main = Sketch("condition"), Sketch("body"), Sketch()
+    inputs = [parameters(condition)[0], condition.const("most", [3])]
+    condition.returning(condition.op("LESS", inputs, condition.tensor("more", (1,), "BOOL")))
+    count, x, step = parameters(body)
+    count = body.op("ADD", [count, body.const("one", [1])], body.tensor("next", (1,), "INT32"), schema.AddOptionsT())
+    body.returning(count, body.op("ADD", [x, step], body.tensor("sum", (2,)), schema.AddOptionsT()), step)
+    x, ends = main.input("x", (2,)), []
+    for seed in (1, 2):
+        results = [main.tensor("count", (1,), "INT32"), main.tensor(f"y{seed}", (2,)), main.tensor("step", (2,))]
+        inputs = [main.const("zero", [0]), x, main.const("step", floats(2, seed=seed))]
+        ends.append(main.op("WHILE", inputs, results, schema.WhileOptionsT(1, 2))[1])
+    converted_alike(source(main.returning(*ends), condition, body), floats(2))
+
+
+def test_a_branch_that_is_a_signature_too(source):
+    main, branch = Sketch(), Sketch("branch")
+    x, unused = branch.input("x", (2,)), branch.input("unused", (2,))
+    branch.returning(branch.op("NEG", [x], branch.tensor("y", (2,))), branch.op("SIN", [x], branch.tensor("z", (2,))))
+    inputs = [main.input("which", (1,), "BOOL"), main.input("x", (2,)), main.const("c", floats(2))]
+    y, _ = main.op("IF", inputs, [main.tensor("y", (2,)), main.tensor("z", (2,))], schema.IfOptionsT(1, 1))
+    signatures = [
+        ("main", 0, {"which": 0, "x": 1}, {"y": y}),
+        ("branch", 1, {"x": x, "unused": unused}, {"y": 2, "z": 3}),
+    ]
+    path = source(main.returning(y), branch, signatures=signatures)
+    model = converted_alike(path, np.array([True]), floats(2))
+    assert model.signatures == tflkit.load(path).signatures
+
+
+def test_the_results_of_an_opaque_branch_are_not_merged(source):
+    main, branch = Sketch(), Sketch("branch")
+    x = branch.input("x", (2,))
+    branch.returning(*(branch.op("NEG", [x], branch.tensor("", (2,))) for _ in range(2)))
+    inputs = [main.input("which", (1,), "BOOL"), main.input("x", (2,))]
+    results = main.op("IF", inputs, [main.tensor("y", (2,)), main.tensor("z", (2,))], schema.IfOptionsT(1, 1))
+    model = converted_alike(source(main.returning(*results), branch), np.array([True]), floats(2))
+    assert op_names(model) == ["IF", "NEG", "NEG"]

@@ -91,9 +91,8 @@ def test_huge_sizes_cost_no_memory(source):
     assert tflkit.inspect(path).peak_memory > 1 << 62
 
 
-@pytest.mark.parametrize("metadata", [{"COMPRESSION_METADATA": b"x"}])
-def test_a_file_that_points_at_its_own_bytes_is_inspected_but_not_converted(source, metadata):
-    path = source(dense_stack(2, 3), metadata=metadata)
+def test_a_file_that_points_at_its_own_bytes_is_inspected_but_not_converted(source):
+    path = source(dense_stack(2, 3), metadata={"COMPRESSION_METADATA": b"x"})
     assert tflkit.inspect(path).macs == 6
     with pytest.raises(tflkit.SourceError, match="compressed for TFLite Micro"):
         tflkit.load(path)

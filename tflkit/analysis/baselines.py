@@ -29,6 +29,10 @@ def read_baseline(baseline: str, model: Path) -> ModelRecord | None:
             raise UsageError(
                 f"The revision {revision!r} has no file {path!r}. Give its path from the repository's top."
             )
+        if _git(folder, baseline, "check-ignore", "--", f"./{model.name}"):
+            raise UsageError(
+                f"Git ignores {model.name!r}, so no revision will ever have it. Give a file as the baseline."
+            )
         return None
     content = _git(folder, baseline, "cat-file", "--filters", blob)  # the filters turn an LFS pointer into its file
     name = baseline if path else f"{revision}:{model.name}"

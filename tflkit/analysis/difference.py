@@ -13,6 +13,7 @@ from tflkit.analysis.interface import interface_changes
 from tflkit.analysis.storage import account
 from tflkit.errors import UsageError
 from tflkit.files import PathLike
+from tflkit.flatbuffer.archive import standalone_archive
 from tflkit.flatbuffer.decoding import Span
 from tflkit.flatbuffer.parser import parse_file, reporting_damage
 from tflkit.flatbuffer.records import ModelRecord, TensorRecord
@@ -113,8 +114,14 @@ def _op_counts(inspection: Inspection) -> Counter[str]:
 
 
 def _metadata_changes(old: ModelRecord, new: ModelRecord) -> list[str]:
-    before, after = ({name: each.bytes_at(span) for name, span in each.metadata.items()} for each in (old, new))
+    before, after = _metadata(old), _metadata(new)
     return [name for name in {**before, **after} if before.get(name) != after.get(name)]
+
+
+def _metadata(model: ModelRecord) -> dict[str, bytes]:
+    with reporting_damage(model.name):
+        archive = standalone_archive(model.bytes_at(model.archive))
+    return {name: model.bytes_at(span) for name, span in model.metadata.items()} | {"(associated files)": archive}
 
 
 def _weight_changes(old: ModelRecord, new: ModelRecord) -> Iterator[WeightChange]:

@@ -2,16 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflkit.analysis.interface import EntryPoint, TensorInfo
 from tflkit.analysis.reports.documents import Section, as_json, as_markdown, as_text, rendered
 from tflkit.analysis.reports.inspection import signature_sections
 from tflkit.errors import ConversionError, UsageError, listing
+from tflkit.ir import Module, Value
 from tflkit.ir.dtypes import dtype_name
 from tflkit.legalize.endpoints import Entry, choose_entries, likely_outputs
 from tflkit.legalize.request import Request
 from tflkit.readers.records import Endpoint, Program
+
+if TYPE_CHECKING:
+    from tflkit.readers.keras.records import KerasModel
 
 _MOST_NODES_SHOWN = 3
 
@@ -25,7 +29,7 @@ class Obstacle(NamedTuple):
 class SourceInspection(NamedTuple):
     path: str
     signatures: Sequence[EntryPoint]  # for a bare graph, its likely inputs and outputs, under the key None
-    ops: Mapping[str, int]  # TensorFlow ops or Keras layers that the outputs need, and how often each is used
+    ops: Mapping[str, int]  # how often the outputs need each TensorFlow op, or a Keras model has each layer
     obstacles: Sequence[Obstacle]  # empty if the model converts as it is
 
     def render(self, format: str = "text") -> str:
@@ -45,6 +49,25 @@ def declared_entry_points(program: Program) -> list[EntryPoint]:
         EntryPoint(entry.key if program.signatures else None, _tensors(entry.inputs), _tensors(entry.outputs))
         for entry in _entries(program)
     ]
+
+
+def completed(declared: Sequence[EntryPoint], module: Module) -> list[EntryPoint]:
+    """The entry points with the types that a conversion has worked out, where the source declares none."""
+    found = [
+        EntryPoint(
+            key,
+            [_tensor(name, graph.inputs[at]) for name, at in inputs.items()],
+            [_tensor(name, graph.outputs[at]) for name, at in outputs.items()],
+        )
+        for key, graph, inputs, outputs in module.signatures
+    ]
+    if declared and declared[0].key is None:
+        return [found[0]._replace(key=None)]
+    return list(declared) or found
+
+
+def layer_kinds(model: "KerasModel") -> dict[str, int]:
+    return dict(Counter(layer.kind for layer in model.root.walk() if not layer.network).most_common())
 
 
 def needed_ops(program: Program) -> dict[str, int]:
@@ -88,6 +111,11 @@ def _tensors(endpoints: Mapping[str, Endpoint]) -> list[TensorInfo]:
         TensorInfo(name, "unknown" if dtype is None else dtype_name(dtype), shape)
         for name, (_, dtype, shape) in endpoints.items()
     ]
+
+
+def _tensor(name: str, value: Value) -> TensorInfo:
+    shape = tuple(size if isinstance(size, int) else None for size in value.shape)
+    return TensorInfo(name, dtype_name(value.dtype), shape)
 
 
 def _html(source: SourceInspection) -> str:

@@ -28,6 +28,14 @@ def find_archive(content: Content, after: int) -> Span:
     return Span(start, len(content) - start) if start >= after else Span()
 
 
+def standalone_archive(packed: bytes) -> bytes:
+    """An appended zip as a file of its own, which is the same wherever it stood."""
+    file = io.BytesIO()
+    if packed:
+        append_archive(packed, file)
+    return file.getvalue()
+
+
 def append_archive(packed: bytes, file: BinaryIO) -> None:
     """Write the members of a zip at the place where `file` is."""
     import zipfile

@@ -45,6 +45,10 @@ class Typing(NamedTuple):
     steps: Sequence[Step]
     outputs: Sequence[Fact]
 
+    @property
+    def edges(self) -> list[Fact]:
+        return [*self.inputs, *self.outputs]
+
 
 class _Proven(Value):
     __slots__ = ()
@@ -125,7 +129,8 @@ class _Prover:
         for at, fact in zip((at for at in operator.outputs if at >= 0), results, strict=True):
             if not self.subgraph.tensors[at].is_variable:
                 self.facts[at] = fact
-        is_sound = all(fact.is_sound for fact in (*operands, *results))
+        edges = [fact for index in operator.callees for fact in self.callees[index].edges]
+        is_sound = all(fact.is_sound for fact in (*operands, *results, *edges))
         return Step(call if is_sound else None, results)
 
     def _by_claim(self, operator: OperatorRecord, operands: Sequence[Fact], record: TensorRecord) -> Value | None:

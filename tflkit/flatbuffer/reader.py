@@ -1,13 +1,12 @@
 """From the records of a `.tflite` file to the IR, with nothing folded and nothing lost."""
 
-import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tflkit import ops
 from tflkit.errors import SourceError
-from tflkit.flatbuffer.archive import append_archive
+from tflkit.flatbuffer.archive import standalone_archive
 from tflkit.flatbuffer.decoding import Damage
 from tflkit.flatbuffer.inference import Fact, Step, Typing, infer_types
 from tflkit.flatbuffer.operators import stored_options
@@ -18,6 +17,7 @@ from tflkit.flatbuffer.tensors import Stored, given_values, is_plain
 from tflkit.flatbuffer.versions import BASELINE, release_key
 from tflkit.ir import ABSENT, Const, Graph, Module, Node, Op, Signature, State, Value
 from tflkit.ir.dtypes import FLOAT32, RESOURCE, VARIANT
+from tflkit.ir.op import Scaling
 
 # These name tensors, operators or places by number, or the writer makes them anew.
 STALE_METADATA = {
@@ -59,8 +59,16 @@ def _module(model: ModelRecord, pinned: Mapping[int, Mapping[int, Const]]) -> Mo
     graphs = [Graph(subgraph.name) for subgraph in model.subgraphs]
     releases = {ops.first_release(operator.op, operator.version) for operator in model.operators()}
     ceiling = max(release_key(release or ops.NEWEST_RELEASE) for release in {BASELINE, *releases})
-    for index, (graph, subgraph) in enumerate(zip(graphs, model.subgraphs, strict=True)):
-        _GraphReader(model, subgraph, graph, graphs, given[index], ceiling).read(typings[index])
+    calls = Counter([*entries, *(callee for operator in model.operators() for callee in operator.callees)])
+    frozen: set[Graph] = set()  # passes know nothing of what an opaque caller asks of its subgraphs
+    for index in reversed(model.callees_first):
+        graph, subgraph = graphs[index], model.subgraphs[index]
+        steps = [
+            step._replace(call=None) if graph in frozen or _shares_region(operator, calls) else step
+            for operator, step in zip(subgraph.operators, typings[index].steps, strict=True)
+        ]
+        _GraphReader(model, subgraph, graph, graphs, given[index], ceiling).read(typings[index]._replace(steps=steps))
+        frozen.update(callee for node in graph.nodes if _is_opaque(node) for callee in node.subgraphs)
         if index in entries or index not in called:
             graph.output_names = [subgraph.tensors[at].name for at in subgraph.outputs]
     keeps_places = len(graphs) > 1 and refers_by_number(model)
@@ -70,10 +78,17 @@ def _module(model: ModelRecord, pinned: Mapping[int, Mapping[int, Const]]) -> Mo
     for name, what in STALE_METADATA.items():
         if what and name in model.metadata:
             graphs[0].notes.append(f"Left out {what}, which does not fit a file that is laid out anew.")
-    archive = io.BytesIO()
-    if model.archive.size:
-        append_archive(model.bytes_at(model.archive), archive)
-    return Module(roots, signatures, metadata, model.description, archive.getvalue(), stored=model)
+    archive = standalone_archive(model.bytes_at(model.archive))
+    return Module(roots, signatures, metadata, model.description, archive, stored=model)
+
+
+def _shares_region(operator: OperatorRecord, calls: Mapping[int, int]) -> bool:
+    """Passes edit a branch or a loop body for the sake of its one caller. An initializer has no edges to edit."""
+    return operator.op != "CALL_ONCE" and any(calls[callee] > 1 for callee in operator.callees)
+
+
+def _is_opaque(node: Node) -> bool:
+    return node.op is not ops.BUILTINS.get(node.op.name)
 
 
 def _signature(record: SignatureRecord, subgraph: SubgraphRecord, graph: Graph) -> Signature:
@@ -164,7 +179,9 @@ class _GraphReader:
         if not all(map(is_plain, records)) or self._shares_state(operator):
             return False
         if not op.stateful:
-            if operator.intermediates or any(record.is_variable for record in records):
+            if operator.intermediates or not node.outputs or any(record.is_variable for record in records):
+                return False
+            if (op.moves_data or op.scaling is Scaling.SHARED) and _changes_scale(node):
                 return False
             if any(not (value.graph or isinstance(value, Const)) for value in _required_inputs(node)):
                 return False
@@ -211,6 +228,11 @@ def _required_inputs(node: Node) -> Sequence[Value]:
     """All but those that the type rule lets be absent, and that are."""
     required = len(node.inputs) - len(getattr(node.op.infer, "__defaults__", None) or ())
     return [value for at, value in enumerate(node.inputs) if value is not ABSENT or at < max(required, 1)]
+
+
+def _changes_scale(node: Node) -> bool:
+    """Old converters let ops that only copy bytes give their results a scale of their own."""
+    return len({(value.dtype, value.quantization) for value in (*node.data_inputs, *node.outputs)}) > 1
 
 
 def _fits_every_kernel(node: Node) -> bool:

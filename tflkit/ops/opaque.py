@@ -44,7 +44,6 @@ SHAPED_BY_INPUT_SHAPES = {
 _OTHER_OPS = {
     "BROADCAST_ARGS": ("2.6",),
     "DILATE": ("2.15",),
-    "EMBEDDING_LOOKUP_SPARSE": ("1.5",),
     "HASHTABLE_SIZE": ("2.5",),
     "NON_MAX_SUPPRESSION_V5": ("2.1",),
     "REDUCE_WINDOW": ("2.15",),

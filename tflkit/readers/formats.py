@@ -29,7 +29,7 @@ def read_any_format(path: Path) -> Program:
         raise _other_format(file, content) or SourceError(f"Cannot read {str(file)!r}. {error}") from None
     if message is None:
         raise _other_format(file, content) or SourceError(
-            f"{str(file)!r} is not a TensorFlow model. Give a SavedModel folder or a frozen graph."
+            f"{str(file)!r} is not a TensorFlow model. Give a SavedModel, a frozen graph, a Keras or .tflite file."
         )
     return read_saved_model(message, file) if hasattr(message, "meta_graphs") else read_graph_def(message)
 
