@@ -118,9 +118,9 @@ def test_half_precision_weights_are_dequantized():
 
 
 @pytest.mark.parametrize("unknown", [(), (0, 2)])
-@pytest.mark.parametrize("op", [op for op in WITH_KERNEL if op.max_rank is not None and op not in ONLY_RANK], ids=str)
+@pytest.mark.parametrize("op", [op for op in WITH_KERNEL if op not in ONLY_RANK], ids=str)
 def test_high_ranks(op, unknown):
-    check(SAMPLES[op], *operands(op, op.dtypes[0], 8), unknown=unknown)
+    check(SAMPLES[op], *operands(op, (op.dtypes or [FLOAT32])[0], 8), unknown=unknown)
 
 
 def test_broadcast_merges_axes_without_copying():

@@ -16,6 +16,7 @@ from tflkit.readers.records import DeclaredShape, Endpoint, Port, Record
 _TYPE_ATTRIBUTES = (
     "Tout",
     "DstT",
+    "type",
     "dtype",
     "out_type",
     "output_type",
@@ -24,6 +25,7 @@ _TYPE_ATTRIBUTES = (
     "Tparams",
     "element_dtype",
     "T",
+    "Tidx",
 )
 _ALWAYS_FLOAT32 = {
     "ResizeArea",

@@ -8,7 +8,7 @@ import numpy as np
 from tflkit.ir import Array, Const, DType, Op, Type, Value, dims
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from tflkit.ir.op import AxisRoles, FixedRange
-from tflkit.ops.registry import FREE_SCALE, SHARED_SCALE, builtin, define, replaced, require, sizes_in
+from tflkit.ops.registry import FREE_SCALE, ONLY_INT8, SHARED_SCALE, builtin, define, replaced, require, sizes_in
 
 
 def _reduced(x: Value, axes: Value, *, keep_dims: bool = False) -> Type:
@@ -43,6 +43,8 @@ def _position(name: str, find: Callable[..., Any], options: str) -> Op:
         options=options,
         since="1.9",
         dtypes=(FLOAT32, INT32, INT8, UINT8, BOOL),
+        scaling=SHARED_SCALE,
+        scaled_dtypes=ONLY_INT8,
         versions={2: ("1.14", INT8), 3: ("2.9", BOOL)},
     )
 
@@ -71,7 +73,10 @@ def _cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
 _EXTREME_VERSIONS = {2: ("1.14", INT8), 3: ("2.5", INT16)}
 
 # fmt: off
-SUM = _reduction("SUM", np.sum, "1.10", max_rank=6, on_sizes=True, scaling=FREE_SCALE, versions={2: ("1.15", INT8)})
+SUM = _reduction(
+    "SUM", np.sum, "1.10", max_rank=6, on_sizes=True, scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8,
+    versions={2: ("1.15", INT8)},
+)
 MEAN = _reduction("MEAN", _mean, "1.6", max_rank=6, scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
 REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, "1.11", on_sizes=True, versions={2: ("2.6", (INT8, INT16))})
 REDUCE_MAX = _reduction("REDUCE_MAX", np.max, "1.11", max_rank=6, scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
@@ -90,7 +95,7 @@ def CUMSUM(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
 
 
 @builtin(
-    kernel=lambda x, *, beta: np.exp(_log_softmax(x * beta)), options="SoftmaxOptions", dtypes=(FLOAT32,),
+    kernel=lambda x, *, beta: np.exp(_log_softmax(x * beta)), options="SoftmaxOptions", dtypes=(FLOAT32,), max_rank=6,
     scaling=FixedRange(1 / 256, -128), versions={2: ("1.14", INT8), 3: ("2.3", INT16), 4: ("2.23", FLOAT16)},
 )
 def SOFTMAX(x: Value, *, beta: float) -> Type:
@@ -101,7 +106,7 @@ def SOFTMAX(x: Value, *, beta: float) -> Type:
 
 @builtin(
     kernel=_log_softmax, since="1.14", dtypes=(FLOAT32,), scaling=FixedRange(16 / 256, 127),
-    versions={2: ("1.14", INT8)},
+    scaled_dtypes=ONLY_INT8, versions={2: ("1.14", INT8)},
 )
 def LOG_SOFTMAX(x: Value) -> Type:
     return Type(x.dtype, x.shape)
@@ -109,7 +114,7 @@ def LOG_SOFTMAX(x: Value) -> Type:
 
 @builtin(
     options="L2NormOptions", dtypes=(FLOAT32,), max_rank=4, scaling=FixedRange(1 / 128, 0),
-    versions={2: ("1.14", INT8)},
+    scaled_dtypes=ONLY_INT8, versions={2: ("1.14", INT8)},
 )
 def L2_NORMALIZATION(x: Value) -> Type:
     """Along the last axis, with a norm of at least 1e-6."""
@@ -122,7 +127,8 @@ def LOCAL_RESPONSE_NORMALIZATION(x: Value) -> Type:
 
 
 @builtin(
-    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8), versions={2: ("1.14", INT8), 3: ("2.13", INT16)},
+    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8), scaling=SHARED_SCALE,
+    versions={2: ("1.14", INT8), 3: ("2.13", INT16)},
 )
 def TOPK_V2(x: Value, k: Value) -> list[Type]:
     shape = (*x.shape[:-1], *sizes_in(k))

@@ -26,6 +26,7 @@ from tflkit.ir.op import AxisRoles
 from tflkit.ir.values import normalized_axis
 from tflkit.ops.registry import (
     ALL_INPUTS,
+    ONLY_INT8,
     SHARED_SCALE,
     builtin,
     common_dtype,
@@ -58,8 +59,10 @@ def reshaped(x: Value, shape: Value) -> tuple[Size, ...]:
     """The sizes in `shape`, with a -1 worked out."""
     sizes = sizes_in(shape)
     if -1 in sizes:
-        rest = dims.product(size for size in sizes if size != -1)
-        sizes[sizes.index(-1)] = _unless_computed(x.size // rest if rest != 0 else 0, shape)
+        # Beside a size of zero any number would fit. TensorFlow then leaves the zeros on both sides out.
+        whole = dims.product(size for size in x.shape if size != 0) if 0 in sizes else x.size
+        rest = dims.product(size for size in sizes if size not in (0, -1))
+        sizes[sizes.index(-1)] = _unless_computed(whole // rest, shape)
     if not dims.may_equal(dims.product(sizes), x.size) or any(size < 0 for size in sizes if isinstance(size, int)):
         raise ConversionError(f"{x.type} cannot be reshaped to {shape.entries()}")
     return tuple(sizes)
@@ -186,7 +189,7 @@ def UNPACK(x: Value, *, num: int, axis: int = 0) -> list[Type]:
 
 @builtin(
     kernel=lambda axis, x, *, num_splits: np.split(x, num_splits, axis.item()), options="SplitOptions",
-    dtypes=(FLOAT32, INT32, INT8, UINT8, INT16), data=only_input(1), layout=AxisRoles(axes=0), **_MOVES,
+    dtypes=(FLOAT32, INT32, INT8, UINT8, INT16), max_rank=6, data=only_input(1), layout=AxisRoles(axes=0), **_MOVES,
     versions={2: ("1.14", INT8), 3: ("1.14", INT32), 4: ("2.3", INT16)},
 )
 def SPLIT(axis: Value, x: Value, *, num_splits: int) -> list[Type]:
@@ -211,7 +214,7 @@ def SPLIT_V(x: Value, sizes: Value, axis: Value, *, num_splits: int) -> list[Typ
 
 @builtin(
     kernel=np.tile, since="1.10.1", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8, BOOL, STRING),
-    layout=AxisRoles(rows=(1,)), versions={2: ("2.2", STRING), 3: ("2.8", INT8)}, **_MOVES,
+    layout=AxisRoles(rows=(1,)), versions={2: ("2.2", STRING), 3: ("2.8", INT8)}, scaled_dtypes=ONLY_INT8, **_MOVES,
 )
 def TILE(x: Value, multiples: Value) -> Type:
     pairs = zip(x.shape, multiples.entries(), strict=True)
@@ -284,13 +287,13 @@ def REVERSE_V2(x: Value, axes: Value) -> Type:
 _BLOCKS: dict[str, Any] = {"dtypes": (FLOAT32, INT32, INT64, INT8, UINT8), **_MOVES}
 
 
-@builtin(options="SpaceToDepthOptions", versions={2: ("1.14", INT8)}, **_BLOCKS)
+@builtin(options="SpaceToDepthOptions", scaled_dtypes=ONLY_INT8, versions={2: ("1.14", INT8)}, **_BLOCKS)
 def SPACE_TO_DEPTH(x: Value, *, block_size: int) -> Type:
     batch, height, width, depth = x.shape
     return x.type.with_shape((batch, height // block_size, width // block_size, depth * block_size**2))
 
 
-@builtin(options="DepthToSpaceOptions", since="2.1", versions={2: ("2.5", INT8)}, **_BLOCKS)
+@builtin(options="DepthToSpaceOptions", scaled_dtypes=ONLY_INT8, since="2.1", versions={2: ("2.5", INT8)}, **_BLOCKS)
 def DEPTH_TO_SPACE(x: Value, *, block_size: int) -> Type:
     batch, height, width, depth = x.shape
     return x.type.with_shape((batch, height * block_size, width * block_size, depth // block_size**2))

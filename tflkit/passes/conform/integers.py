@@ -76,7 +76,7 @@ def _position_of(extreme: Op) -> Callable[[Node], Value]:
     return form
 
 
-def _split(node: Node) -> Sequence[Value]:
+def split_by_sizes(node: Node) -> Sequence[Value]:
     axis, x = node.inputs
     length = emit.gather(emit.shape_of(x), emit.reshape(axis, []) % x.rank) // len(node.outputs)
     return ops.SPLIT_V.results(x, emit.int32([length] * len(node.outputs)), axis, **node.options)
@@ -111,7 +111,7 @@ FORMS: dict[Op, Callable[[Node], Replacement]] = {
     ops.RELU6: _on_inputs(lambda x: emit.clip(x, 0, 6)),
     ops.RIGHT_SHIFT: _on_inputs(_shift_right),
     ops.SIGN: _on_inputs(lambda x: emit.clip(x, -1, 1)),
-    ops.SPLIT: _split,
+    ops.SPLIT: split_by_sizes,
     ops.SQUARE: _on_inputs(lambda x: x * x),
     ops.SQUARED_DIFFERENCE: _on_inputs(lambda x, y: ops.SQUARE(x - y)),
     ops.UNPACK: _unpack,

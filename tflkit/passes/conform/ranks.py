@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Const, Node, Op, Shape, Size, Value, builder, dims, rewrites
+from tflkit.ir.rewrite import Replacement
 from tflkit.ops.registry import replaced
 from tflkit.passes.conform import blocks
+from tflkit.passes.conform.integers import split_by_sizes
 from tflkit.passes.conform.limits import has_unfit_rank
 
 Groups: TypeAlias = list[list[int]]
@@ -16,9 +18,11 @@ Groups: TypeAlias = list[list[int]]
 
 
 @rewrites(*(op for op in ops.BUILTINS.values() if op.max_rank is not None))
-def fit_rank(node: Node) -> Value | None:
+def fit_rank(node: Node) -> Replacement:
     if not has_unfit_rank(node):
         return None
+    if node.op is ops.SPLIT:
+        return split_by_sizes(node)  # the limit is XNNPACK's, which leaves SPLIT_V alone
     assert node.op.max_rank is not None
     if not (result := at_rank(node, node.op.max_rank)):
         raise ConversionError(
@@ -171,6 +175,7 @@ _FORMS: dict[Op, Callable[[Node, int], Value | None]] = {
     ops.PAD: _pad,
     ops.PADV2: _pad,
     ops.SLICE: _slice,
+    ops.SOFTMAX: _by_rows,
     ops.SPACE_TO_BATCH_ND: lambda node, limit: blocks.space_to_batch(*node.inputs),
     ops.STRIDED_SLICE: _strided_slice,
     ops.TRANSPOSE: _transpose,
