@@ -12,6 +12,7 @@ BUILTINS: dict[str, Op] = {}
 
 ALL_INPUTS = slice(None)
 SHARED_SCALE, FREE_SCALE = Scaling.SHARED, Scaling.FREE
+ONLY_INT8 = (INT8,)
 
 
 def define(name: str, infer: Callable[..., Type | Sequence[Type]] | None, **traits: Any) -> Op:
