@@ -170,7 +170,7 @@ def _target(subject: Subject, _: str) -> Finding:
     customs = {use.op for use in subject.new.ops if use.is_custom}  # the application may bring kernels for these
     causes = [
         f"{op} at {layer}: {reason}"
-        for op, layer, reason, fatal in placement.fallbacks
+        for op, layer, reason, fatal in (*placement.faults, *placement.fallbacks)
         if (fatal and op not in customs) or (op not in excused and len(names) == len(allowed))
     ]
     return Finding("target", not causes, placement.summary, causes=_few(causes))

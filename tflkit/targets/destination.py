@@ -25,7 +25,7 @@ from tflkit.targets.forms import FORMS
 from tflkit.targets.forms.integers import compute_in_float
 from tflkit.targets.ordering import order_for_memory
 from tflkit.targets.placement import Placement, place
-from tflkit.targets.target import Target
+from tflkit.targets.target import Target, first_broken
 
 _RESPELLED = {op for form in FORMS for op in form.roots if op not in (ops.ADD, ops.SUB, ops.MUL)}
 
@@ -102,7 +102,7 @@ class Destination:
         placement = place(module, self.target)
         if self.target.integer and not any(partition.on_target for partition in placement.partitions):
             raise UsageError(f"Only integer models run on {self.target.title}. Add --quantize int8 and --calibration.")
-        if not placement.loads:
+        if not placement.loads or placement.faults:
             raise ConversionError(
                 f"{placement}\nChange those layers, cut them off with --output, or pick another --target."
             )
@@ -142,7 +142,9 @@ class Destination:
             return True
         on_host = self.target.integer and any(value.is_float for value in (*node.inputs, *node.outputs))
         runner = self.target.host if on_host else self.target
-        return isinstance(runner, Target) and runner.static and runner.refusal(node) is not None
+        if not isinstance(runner, Target) or not runner.static:
+            return False
+        return bool(runner.refusal(node) or runner.fault(node) or first_broken(runner.vital, node))
 
 
 def _guarded(form: Rule, is_refused: Callable[[Node], bool]) -> Rule:

@@ -1,8 +1,9 @@
 """LiteRT's GPU accelerator."""
 
 from tflkit import ops
-from tflkit.ir import DType, Node, State
+from tflkit.ir import DType, Node, State, dims
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
+from tflkit.targets.gpu_faults import FAULTS
 from tflkit.targets.target import (
     Limit,
     Target,
@@ -32,13 +33,27 @@ def _computes(*dtypes: DType) -> Limit:
 
 
 def _selects_whole_tensors(node: Node) -> bool:
-    branches = node.inputs[1:]
-    return all(x.shape in ((), (1,), node.output.shape) and (is_constant(x) or x.rank != 2) for x in branches)
+    return all(x.shape in ((), (1,), node.output.shape) for x in node.inputs[1:])
+
+
+def _has_equal_batches(node: Node) -> bool:
+    x, y = node.inputs
+    return dims.product(x.shape[:-2]) == dims.product(y.shape[:-2]) == dims.product(node.output.shape[:-2]) or (
+        y.rank == 2 and is_constant(y)
+    )
+
+
+def _reads_its_constant(node: Node) -> bool:
+    return not _is_binary(node) or all(x.dtype in (*_REAL, INT32) for x in node.inputs if is_stored(x))
+
+
+def _is_binary(node: Node) -> bool:
+    return len(node.inputs) == 2 and ops.BUILTINS.get(node.op.name, node.op).elementwise
 
 
 def _slope_fits(node: Node) -> bool:
     x, slope = node.inputs
-    return slope.size == slope.shape[-1] == x.shape[-1] or slope.shape[-3:] == x.shape[-3:]
+    return x.rank > 1 and (slope.size == slope.shape[-1] == x.shape[-1] or slope.shape[-3:] == x.shape[-3:])
 
 
 def _is_forward_slice(node: Node) -> bool:
@@ -48,13 +63,12 @@ def _is_forward_slice(node: Node) -> bool:
 
 def _broadcasts_no_scalar(node: Node) -> bool:
     computed_ranks = {value.rank for value in node.inputs if not is_stored(value)}
-    is_binary = len(node.inputs) == 2 and ops.BUILTINS.get(node.op.name, node.op).elementwise
-    return not (is_binary and 0 in computed_ranks and len(computed_ranks) > 1)
+    return not (_is_binary(node) and 0 in computed_ranks and len(computed_ranks) > 1)
 
 
 def _has_foreseeable_shapes(node: Node) -> bool:
     if node.op.name in _SHAPE_INPUTS:
-        return all(is_stored(shape) for shape in node.inputs[_SHAPE_INPUTS[node.op.name] :][:1])
+        return all(is_stored(shape) and shape.size for shape in node.inputs[_SHAPE_INPUTS[node.op.name] :][:1])
     return all(value.is_static for value in node.outputs) or not all(value.is_static for value in node.inputs)
 
 
@@ -79,18 +93,22 @@ _OPS = {
     **each("ATAN2 DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM RIGHT_SHIFT SUB", _INTEGERS_TOO, _COMPUTED, _DISTINCT),
     **each("POW SQUARED_DIFFERENCE", _FLOATS, _COMPUTED, _DISTINCT),
     **each("EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL", _ANYTHING, _COMPUTED, _DISTINCT),
-    **each("LOGICAL_AND LOGICAL_OR BITWISE_XOR", _computes(BOOL, INT8, INT16, INT32), _COMPUTED, _DISTINCT),
+    **each("LOGICAL_AND LOGICAL_OR", _computes(BOOL), _COMPUTED, _DISTINCT),
     **each("BITCAST CAST LOGICAL_NOT", _ANYTHING, _COMPUTED),
     **each("CONCATENATION PACK", _ANYTHING),
     **each("MEAN CUMSUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", _FLOATS, _COMPUTED, *_PARAMETER),
     **each("SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD TILE", _INTEGERS_TOO, _COMPUTED, *_PARAMETER),
     **each("REDUCE_ALL REDUCE_ANY REVERSE_V2 TRANSPOSE", _ANYTHING, _COMPUTED, *_PARAMETER),
     **each("PAD PADV2", _ANYTHING, _COMPUTED, _IMAGE_LIKE, *_PARAMETER, constant("filler", 2)),
-    **each("SELECT SELECT_V2", _ANYTHING, Limit(_selects_whole_tensors, "it broadcasts no choice, nor picks matrices")),
+    **each("SELECT SELECT_V2", _ANYTHING, Limit(_selects_whole_tensors, "it broadcasts only the condition")),
     **each("UNPACK", _FLOATS),
     "ADD_N": [_FLOATS, Limit(lambda node: len(node.inputs) == 2, "it adds only two tensors")],
     "ARG_MAX": [types(*_REAL), types(INT32, of=lambda node: node.outputs), constant("axis", 1)],
-    "BATCH_MATMUL": [_FLOATS, Limit(lambda node: not is_stored(node.inputs[0]), "its first input may not be constant")],
+    "BATCH_MATMUL": [
+        _FLOATS,
+        Limit(lambda node: not is_stored(node.inputs[0]), "its first input may not be constant"),
+        Limit(_has_equal_batches, "it does not broadcast batches"),
+    ],
     "DYNAMIC_UPDATE_SLICE": [
         _ANYTHING,
         Limit(lambda node: not is_stored(node.inputs[2]), "its start must be computed"),
@@ -131,10 +149,14 @@ _NEWEST_VERSIONS = {
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D"], 6),
 }
 
-_GENERAL = [rank_up_to(MOST_AXES), Limit(_broadcasts_no_scalar, "it does not broadcast a computed scalar")]
+_GENERAL = [
+    Limit(_reads_its_constant, "it cannot read a constant of this type"),
+    rank_up_to(MOST_AXES),
+    Limit(_broadcasts_no_scalar, "it does not broadcast a computed scalar"),
+]
 _VITAL = [
     Limit(_has_foreseeable_shapes, "its result's shape is known only at run time"),
     Limit(lambda node: not any(isinstance(x, State) for x in node.inputs), "it takes no tensors that hold state"),
 ]
 
-TARGET = Target("gpu", "the GPU", _OPS, _GENERAL, _NEWEST_VERSIONS, _VITAL, takes="largest", int16=False)
+TARGET = Target("gpu", "the GPU", _OPS, _GENERAL, _NEWEST_VERSIONS, _VITAL, FAULTS, takes="largest", int16=False)

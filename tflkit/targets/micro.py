@@ -87,6 +87,9 @@ _OPS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": [_TO_16, BASIC_LSTM, _NOT_HYBRID],
 }
 
+_MOST_AXES = {"BROADCAST_TO": 5, "L2_NORMALIZATION": 4, "PRELU": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 5}
+_OPS |= {name: [*_OPS[name], rank_up_to(most)] for name, most in _MOST_AXES.items()}
+
 _FIXED = Limit(lambda node: all(value.is_static for value in node.outputs), "the shape of its result must be fixed")
 
 TARGET = Target("micro", "TFLite Micro", _OPS, [rank_up_to(6), _FIXED], host=None, hybrid=False)

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tflkit.ir import Graph, Module, Node
-from tflkit.targets.target import Target, is_constant, kernel_name
+from tflkit.targets.target import Target, first_broken, is_constant, kernel_name
 
 _INDENT = " " * 14
 
@@ -27,6 +27,7 @@ class Partition(NamedTuple):
     on_target: bool
     ops: dict[str, int]
     fallbacks: list[Fallback]  # none if it is off the target only because that takes a single partition
+    faults: list[Fallback]  # ops that it takes, but computes wrongly
 
     @property
     def op_counts(self) -> str:
@@ -57,6 +58,10 @@ class Placement(NamedTuple):
         return [fallback for partition in self.partitions for fallback in partition.fallbacks]
 
     @property
+    def faults(self) -> list[Fallback]:
+        return [fault for partition in self.partitions for fault in partition.faults]
+
+    @property
     def loads(self) -> bool:
         return not any(fallback.fatal for fallback in self.fallbacks)
 
@@ -64,6 +69,8 @@ class Placement(NamedTuple):
     def summary(self) -> str:
         if not self.loads:
             return f"the model cannot load on {self.title}"
+        if self.faults:
+            return f"the model gives wrong results on {self.title}"
         total = sum(sum(partition.ops.values()) for partition in self.partitions)
         taken = sum(sum(partition.ops.values()) for partition in self.partitions if partition.on_target)
         return f"{'all' if taken == total else f'{taken:,} of'} {total:,} ops run on {self.title}"
@@ -74,6 +81,8 @@ class Placement(NamedTuple):
     def _details(self) -> Iterator[str]:
         if not self.loads:
             yield from _reasons([fallback for fallback in self.fallbacks if fallback.fatal], "  ")
+        elif self.faults:
+            yield from _reasons(self.faults, "  ")
         elif self.arena:
             yield f"Arena: {self.arena}"
         elif self.fallbacks:
@@ -103,7 +112,7 @@ def place(module: Module, target: Target, versions: Mapping[str, int] | None = N
 
 def _partitions(graph: Graph, target: Target, versions: Mapping[str, int]) -> list[Partition]:
     nodes = graph.schedule()
-    fatal = {node: limit.complaint for node in nodes for limit in target.vital if not limit.holds(node)}
+    fatal = {node: complaint for node in nodes if (complaint := first_broken(target.vital, node))}
     reasons = {node: fatal.get(node) or target.refusal(node, versions.get(node.op.name)) for node in nodes}
     if not target.is_microcontroller:
         _follow_users(nodes, reasons)
@@ -118,6 +127,11 @@ def _partitions(graph: Graph, target: Target, versions: Mapping[str, int]) -> li
             run[0] in starts,
             dict(Counter(map(kernel_name, run)).most_common()),
             [_fallback(node, reason, target, node in fatal) for node in run if (reason := reasons[node])],
+            [
+                _fallback(node, fault, target, True)
+                for node in run
+                if run[0] in starts and (fault := target.fault(node))
+            ],
         )
         for run in runs
     ]

@@ -30,6 +30,7 @@ class Target:
     general: Sequence[Limit] = ()  # for every op
     newest_versions: Mapping[str, int] = field(default_factory=dict)  # of the ops whose version it checks
     vital: Sequence[Limit] = ()  # one op that breaks these keeps the whole model off the target
+    faults: Mapping[str, Sequence[Limit]] = field(default_factory=dict)  # it takes these nodes, but gets them wrong
 
     host: Target | Literal["LiteRT"] | None = "LiteRT"  # what runs the ops that it refuses
     takes: Literal["all", "largest", "first"] = "all"  # of the partitions that it could run
@@ -47,15 +48,22 @@ class Target:
         name = kernel_name(node)
         if name not in self.ops:
             return "it has no such op"
-        try:
-            for limit in (*self.general, *self.ops[name]):
-                if not limit.holds(node):
-                    return limit.complaint
-        except LookupError:
-            return "the op lacks inputs or axes that it needs"
+        if complaint := first_broken((*self.general, *self.ops[name]), node):
+            return complaint
         if name in self.newest_versions and (version or node.version[0]) > self.newest_versions[name]:
             return f"it takes this op only up to version {self.newest_versions[name]}"
         return None
+
+    def fault(self, node: Node) -> str | None:
+        """How the target gets `node` wrong, if it takes it."""
+        return first_broken(self.faults.get(kernel_name(node), ()), node)
+
+
+def first_broken(limits: Sequence[Limit], node: Node) -> str | None:
+    try:
+        return next((limit.complaint for limit in limits if not limit.holds(node)), None)
+    except (ArithmeticError, LookupError, ValueError):
+        return "the op lacks inputs or axes that it needs"
 
 
 def kernel_name(node: Node) -> str:

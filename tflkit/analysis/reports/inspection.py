@@ -91,10 +91,10 @@ def _placement(inspection: Inspection) -> list[Section]:
         ("target" if partition.on_target else "fallback", partition.op_counts) for partition in placement.partitions
     ]
     note = f"{placement.summary}." + (f" Its arena takes {placement.arena}." if placement.arena else "")
-    refusals = [(f"{op} at {layer}", reason) for op, layer, reason, _ in placement.fallbacks]
+    refusals = [(f"{op} at {layer}", reason) for op, layer, reason, _ in (*placement.faults, *placement.fallbacks)]
     return [
         Section(f"Partitions on {placement.title}", (), partitions, note[0].upper() + note[1:]),
-        Section("Refused ops", (), refusals),
+        Section("Ops that it refuses or gets wrong", (), refusals),
     ]
 
 

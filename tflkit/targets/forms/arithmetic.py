@@ -7,7 +7,7 @@ import numpy as np
 
 from tflkit import emit, ops
 from tflkit.ir import Const, Node, Value, rewrites
-from tflkit.ir.dtypes import FLOAT32, INT32
+from tflkit.ir.dtypes import BOOL, FLOAT32, INT32
 from tflkit.passes.facts import fits_within, scalar
 
 _HIGHEST_POWER = 8
@@ -126,6 +126,15 @@ def one_hot_by_comparison(node: Node) -> Value | None:
     return emit.cast(hot, on.dtype) if (scalar(on), scalar(off)) == (1, 0) else emit.where(hot, on, off)
 
 
+@rewrites(ops.CAST)
+def truth_by_comparison(node: Node) -> Value | None:
+    return (
+        ops.NOT_EQUAL(node.inputs[0], 0)
+        if node.output.dtype == BOOL and node.inputs[0].dtype in (FLOAT32, INT32)
+        else None
+    )
+
+
 @rewrites(ops.ZEROS_LIKE)
 def constant_zeros(node: Node) -> Value | None:
     return emit.zeros(node.output.shape, node.output.dtype) if node.output.is_static else None
@@ -149,5 +158,6 @@ FORMS = (
     any_by_all,
     logic_by_extremes,
     one_hot_by_comparison,
+    truth_by_comparison,
     constant_zeros,
 )

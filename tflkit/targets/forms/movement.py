@@ -98,7 +98,7 @@ def plain_strided_slice(node: Node) -> Value | None:
 def pad_as_image(node: Node) -> Value | None:
     x, amounts, *filler = node.inputs
     added = _IMAGE_RANK - x.rank
-    if not _is_static(node) or not isinstance(amounts, Const) or (added < 2 and amounts.dtype == INT32) or added < 0:
+    if not _is_static(node) or not isinstance(amounts, Const) or (not added and amounts.dtype == INT32) or added < 0:
         return None
     rows = np.pad(amounts.array.astype(INT32), ((added, 0), (0, 0)))
     return emit.reshape(node.rebuilt(emit.reshape(x, (1,) * added + x.shape), rows, *filler), node.output.shape)
@@ -184,17 +184,16 @@ def select_by_broadcasting(node: Node) -> Value | None:
 
 
 @rewrites(ops.SELECT_V2, quantized=True)
-def select_whole_images(node: Node) -> Value | None:
-    """The GPU broadcasts only the condition, and takes no matrices."""
-    shape = node.output.shape
-    if not _is_static(node) or (len(shape) != 2 and all(x.shape in ((), shape) for x in node.inputs[1:])):
-        return None
+def select_whole_tensors(node: Node) -> Value | None:
+    """The GPU broadcasts only the condition."""
     condition, *choices = node.inputs
-    whole = (1, *shape) if len(shape) == 2 else shape
-    choices = [
-        emit.reshape(x, []) if x.size == 1 else emit.reshape(emit.broadcast_to(x, shape), whole) for x in choices
-    ]
-    return emit.reshape(node.rebuilt(emit.reshape(emit.broadcast_to(condition, shape), whole), *choices), shape)
+    shape = node.output.shape
+    if not _is_static(node) or all(x.shape in ((), shape) for x in choices):
+        return None
+    return node.rebuilt(
+        condition,
+        *(emit.reshape(x, []) if x.size == 1 and not x.graph else emit.broadcast_to(x, shape) for x in choices),
+    )
 
 
 FORMS = (
@@ -214,5 +213,5 @@ FORMS = (
     blocks_as_transpose,
     batches_as_transpose,
     select_by_broadcasting,
-    select_whole_images,
+    select_whole_tensors,
 )
