@@ -14,7 +14,8 @@ from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
 from tflkit.legalize.request import Plugin, Request
 from tflkit.model import Model
-from tflkit.quantize.settings import INTEGER_SCHEMES, Progress, Settings
+from tflkit.progress import Progress
+from tflkit.quantize.settings import INTEGER_SCHEMES, Settings
 from tflkit.readers import is_keras
 from tflkit.readers.records import DeclaredShape
 
@@ -66,7 +67,7 @@ def convert(
     min_snr: the decibels that each output must reach on the samples. The default is 15.
     keep_float: patterns for the names or types of ops that are not to be quantized.
     integer_only: whether to fail rather than leave an op in float.
-    progress: wraps the steps of a long stage, given its title, as `tqdm` does.
+    progress: wraps the steps of a long stage, here or in `save`, given its title, as `tqdm` does.
     strip: whether to leave out the names of inner tensors.
     dump_passes: a folder that gets the graphs as text after each pass.
     """
@@ -117,7 +118,7 @@ def convert(
     if (optimize and for_cpu) or reduce_type_precision:
         pipeline.run([passes.WholeModule(passes.narrow_constants, {"thorough": reduce_type_precision})])
     pipeline.run(passes.FITTING)
-    model = Model(module, strip=strip)
+    model = Model(module, strip=strip, progress=settings.progress)
     model.quantization = report
     if destination:
         pipeline.run(destination.last_passes())

@@ -5,13 +5,15 @@ import io
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from tflkit.files import PathLike, replacing
+from tflkit.files import PathLike, replacing, user_path
 from tflkit.flatbuffer.versions import runtime_needed
 from tflkit.flatbuffer.writer import write_module
 from tflkit.ir import Module, Type
+from tflkit.ir.paging import map_file
 from tflkit.ir.printer import module_text
+from tflkit.progress import Progress, silently
 
 if TYPE_CHECKING:
     from tflkit.quantize.report import QuantizationReport
@@ -28,31 +30,40 @@ class Interface(NamedTuple):
 class Model:
     """A TFLite model. Large weights stay in the source's files until it is saved."""
 
-    def __init__(self, module: Module, *, strip: bool = False) -> None:
+    def __init__(self, module: Module, *, strip: bool = False, progress: Progress = silently) -> None:
         self.module = module
         self.quantization: QuantizationReport | None = None  # what `convert` did, if it quantized
         self.placement: Placement | None = None  # where its ops run, if `convert` was given a target
         self._strip = strip
+        self._progress = progress
 
     def save(self, path: PathLike) -> None:
         """Write the file. If that fails, whatever was at `path` is left as it was."""
-        if self._maps(Path(path).expanduser()):
-            self._let_go_of_source()
         with replacing(path) as file:
-            write_module(self.module, file, strip=self._strip)
+            if self._maps(user_path(path)):
+                self._let_go_of_source(Path(file.name).parent)
+            self._write(file)
+
+    def _write(self, file: BinaryIO) -> None:
+        write_module(self.module, file, strip=self._strip, progress=self._progress)
 
     def _maps(self, path: Path) -> bool:
         with suppress(OSError):
             return bool(self.module.stored and self.module.stored.path and path.samefile(self.module.stored.path))
         return False
 
-    def _let_go_of_source(self) -> None:
-        """Move the weights into memory, since Windows cannot replace a file that is mapped."""
+    def _let_go_of_source(self, folder: Path) -> None:
+        """Move the weights to a nameless file, since Windows cannot replace a file that is mapped."""
+        from tempfile import TemporaryFile
+
         from tflkit.flatbuffer.parser import parse
         from tflkit.flatbuffer.reader import read_module
 
         notes = self.notes
-        self.module = read_module(parse(bytes(self), self.module.stored.name))
+        with TemporaryFile(dir=folder) as file:
+            self._write(file)
+            file.flush()
+            self.module = read_module(parse(map_file(file.fileno()), self.module.stored.name))
         self.module.roots[0].notes = notes
         gc.collect()  # the old graphs hold views of the file, and refer to themselves
 

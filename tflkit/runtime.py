@@ -230,12 +230,23 @@ def _source(model: PathLike | bytes) -> dict[str, Any]:
     with opened(path) as file:
         if file.read(8)[4:] != b"TFL3":
             raise SourceError(f"{str(model)!r} is not a .tflite file. Make one with `tflkit convert`.")
+        if not _litert_can_open(str(path)):
+            file.seek(0)
+            return {"model_content": file.read()}
     return {"model_path": str(path)}
+
+
+def _litert_can_open(path: str) -> bool:
+    """It passes the name on as UTF-8, which Windows reads in another code page."""
+    return path.isascii() or (os.name != "nt" and path.encode(errors="replace") == os.fsencode(path))
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
     """LiteRT logs from C++ straight to the standard error stream, and has no switch for that."""
+    if sys.stderr is None:  # as in a program without a console
+        yield
+        return
     sys.stderr.flush()
     saved = os.dup(_STDERR)
     with Path(os.devnull).open("wb") as sink:

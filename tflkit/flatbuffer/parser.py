@@ -1,7 +1,6 @@
 """From the bytes of a `.tflite` file to records. No weight is read."""
 
 import graphlib
-import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from tflkit.flatbuffer.records import (
     TensorRecord,
 )
 from tflkit.generated import tflite
+from tflkit.ir.paging import map_file
 from tflkit.readers.files import opened, refuse_lfs_pointer
 
 Item = TypeVar("Item")
@@ -37,7 +37,7 @@ def parse_file(path: Path) -> ModelRecord:
     """The file stays mapped for as long as the records, or any weight from them, are in use."""
     with opened(path) as file:
         is_empty = not os.fstat(file.fileno()).st_size
-        content: Content = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        content: Content = b"" if is_empty else map_file(file.fileno())
     return parse(content, str(path), path)
 
 

@@ -1,6 +1,7 @@
 """The bytes that stand for a constant in a `.tflite` file."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -9,18 +10,19 @@ import numpy as np
 from tflkit.ir import Array, DType
 from tflkit.ir.data import Data, Deferred
 from tflkit.ir.dtypes import STRING, bit_width
+from tflkit.ir.paging import byte_blocks
 
-_TILE = 128
 
-
-def encode_payload(array: Array) -> Array:
-    """The elements as a flat array of bytes, without a copy if they are already laid out that way."""
+def encode_payload(array: Array) -> Iterator[Array]:
+    """The elements as one or more read-only runs of bytes."""
     if array.dtype == STRING:
-        return _encode_strings(list(array.flat))
-    raw = _contiguous(array).reshape(-1).view(np.uint8)
+        return byte_blocks(_encode_strings(list(array.flat)))
     bits = bit_width(array.dtype)
-    if bits >= 8:
-        return raw
+    return byte_blocks(array if bits >= 8 else _pack_bits(array, bits))
+
+
+def _pack_bits(array: Array, bits: int) -> Array:
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     groups = np.pad(raw & (1 << bits) - 1, (0, -raw.size % (8 // bits))).reshape(-1, 8 // bits)
     return np.asarray(sum(groups[:, at] << at * bits for at in range(8 // bits)), np.uint8)
 
@@ -28,16 +30,6 @@ def encode_payload(array: Array) -> Array:
 def _encode_strings(strings: list[bytes]) -> Array:
     offsets = np.cumsum([4 * (len(strings) + 2), *map(len, strings)])
     return np.frombuffer(np.array([len(strings), *offsets], "<i4").tobytes() + b"".join(strings), np.uint8)
-
-
-def _contiguous(array: Array) -> Array:
-    """NumPy copies a transposed matrix a column at a time, missing the cache on each element. Tiles do not."""
-    if array.flags.c_contiguous or array.ndim < 2 or array.strides[-1] <= array.itemsize:
-        return np.ascontiguousarray(array)
-    result = np.empty(array.shape, array.dtype)
-    for start in range(0, array.shape[-1], _TILE):
-        result[..., start : start + _TILE] = array[..., start : start + _TILE]
-    return result
 
 
 def payload_size(dtype: DType, shape: tuple[int, ...]) -> int:

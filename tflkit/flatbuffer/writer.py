@@ -1,6 +1,8 @@
 """Writing a module: the tables first, then each buffer in turn, so that only one is in memory at a time."""
 
 import struct
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import BinaryIO
 
 import google_crc32c
@@ -13,6 +15,8 @@ from tflkit.flatbuffer.tables import Tables
 from tflkit.generated import tflite
 from tflkit.ir import Array, Const, Module
 from tflkit.ir.dtypes import STRING
+from tflkit.ir.paging import BLOCK_BYTES, release_pages
+from tflkit.progress import Progress, silently
 
 LARGEST_FLATBUFFER = (1 << 31) - 1
 
@@ -20,16 +24,20 @@ _DATA_SLOT, _OFFSET_SLOT, _SIZE_SLOT = 4, 6, 8  # in the vtable of a Buffer
 _SPARE_BYTES = 16  # XNNPACK reads a little past the end of a tensor
 
 
-def write_module(module: Module, file: BinaryIO, *, strip: bool = False) -> None:
+def write_module(module: Module, file: BinaryIO, *, strip: bool = False, progress: Progress = silently) -> None:
     """`file` must be empty, and open for reading too."""
     tables = Tables(module, outside=False, strip=strip)
-    outside = len(tables.header) + sum(map(_room_for, tables.buffers)) > LARGEST_FLATBUFFER
+    room = sum(map(_room_for, tables.buffers))
+    outside = len(tables.header) + room > LARGEST_FLATBUFFER
     if outside:
         tables = Tables(module, outside=True, strip=strip)
     header = tables.header
     model = tflite.Model.GetRootAs(header)
     file.write(header)
-    store = _Store(file)
+    blocks = range(room // BLOCK_BYTES)
+    steps = iter(progress(blocks, "Writing") if len(blocks) > 1 else ())
+    next(steps, None)
+    store = _Store(file, steps)
     for index in sorted(range(1, len(tables.buffers) + 1), key=lambda index: index not in tables.inline):
         start, size = store.add(tables.buffers[index - 1])
         table = model.Buffers(index)._tab
@@ -39,6 +47,8 @@ def write_module(module: Module, file: BinaryIO, *, strip: bool = False) -> None
         else:
             field = table.Pos + table.Offset(_DATA_SLOT)
             struct.pack_into("<I", header, field, start - 4 - field)
+    for _ in steps:  # those that equal buffers have saved
+        pass
     file.write(bytes(_SPARE_BYTES))
     if module.trailer:
         append_archive(module.trailer, file)
@@ -54,24 +64,40 @@ def _room_for(constant: Const) -> int:
 class _Store:
     """Appends aligned byte vectors to a file, each distinct one once."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, steps: Iterator[object]) -> None:
         self._file = file
+        self._steps = steps  # of progress: one for each block's worth of bytes
         self._starts: dict[tuple[int, int], int] = {}
+        self._bytes_in_step = 0
 
     def add(self, constant: Const) -> tuple[int, int]:
         """Where the constant's bytes start, and how many they are."""
-        payload = encode_payload(constant.array)
-        payload.flags.writeable = False  # the checksum takes no other buffer
-        fingerprint = (payload.size, google_crc32c.value(payload))
-        if fingerprint not in self._starts or not self._holds(self._starts[fingerprint], payload):
-            self._file.write(bytes(-(self._file.tell() + 4) % ALIGNMENT) + struct.pack("<I", payload.size & 0xFFFFFFFF))
-            self._starts[fingerprint] = self._file.tell()
-            self._file.write(payload.data)
-        return self._starts[fingerprint], payload.size
+        array = constant.array
+        blocks = encode_payload(array)
+        first = next(blocks)
+        size = first.size if constant.dtype == STRING else constant.nbytes
+        fingerprint = (size, google_crc32c.value(first))
+        if fingerprint in self._starts:
+            if self._holds(self._starts[fingerprint], chain([first], blocks)):
+                return self._starts[fingerprint], size
+            blocks = islice(encode_payload(array), 1, None)
+        self._file.write(bytes(-(self._file.tell() + 4) % ALIGNMENT) + struct.pack("<I", size & 0xFFFFFFFF))
+        self._starts[fingerprint] = self._file.tell()
+        for block in chain([first], blocks):
+            self._file.write(block.data)
+            self._count(block)
+        return self._starts[fingerprint], size
 
-    def _holds(self, start: int, payload: Array) -> bool:
+    def _holds(self, start: int, blocks: Iterable[Array]) -> bool:
         end = self._file.tell()
         self._file.seek(start)
-        stored = np.frombuffer(self._file.read(payload.size), np.uint8)
+        is_same = all(np.array_equal(np.frombuffer(self._file.read(block.size), np.uint8), block) for block in blocks)
         self._file.seek(end)
-        return np.array_equal(stored, payload)
+        return is_same
+
+    def _count(self, block: Array) -> None:
+        self._bytes_in_step += block.size
+        if self._bytes_in_step >= BLOCK_BYTES:
+            self._bytes_in_step -= BLOCK_BYTES
+            next(self._steps, None)
+            release_pages()

@@ -1,8 +1,8 @@
 """What the user asks of quantization."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +10,13 @@ from tflkit import ops
 from tflkit.errors import UsageError, unknown_name
 from tflkit.ir import DType, Module
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16, UINT8
+from tflkit.progress import Progress, silently
 
 SCHEMES = ("float16", "dynamic", "int8", "int16x8", "int4")
 INTEGER_SCHEMES = ("int8", "int16x8")
 DEFAULT_MIN_SNR = 15.0
 
 _IO_TYPES = {"float32": FLOAT32, "int8": INT8, "uint8": UINT8, "int16": INT16}
-
-Progress: TypeAlias = Callable[[Iterable[Any], str], Iterable[Any]]
-"""Wraps the steps of a long stage, given its title, as `tqdm` does."""
-
-
-def _silently(steps: Iterable[Any], title: str) -> Iterable[Any]:
-    return steps
 
 
 class Settings(NamedTuple):
@@ -34,7 +28,7 @@ class Settings(NamedTuple):
     integer_only: bool = False
     image_mean: float | Sequence[float] | None = None
     image_std: float | Sequence[float] | None = None
-    progress: Progress = _silently
+    progress: Progress = silently
     hybrid: bool = True  # whether the runtime takes float ops with weights of a smaller type
     int16: bool = True  # whether it takes 16-bit activations
 
@@ -54,7 +48,7 @@ class Settings(NamedTuple):
             io_type=FLOAT32 if io_type is None else _IO_TYPES[_choice("I/O type", _type_name(io_type), _IO_TYPES)],
             min_snr=DEFAULT_MIN_SNR if min_snr is None else _decibels(min_snr),
             keep_float=[keep_float] if isinstance(keep_float, str) else list(keep_float or ()),
-            progress=progress or _silently,
+            progress=progress or silently,
             **others,
         )
         settings._check()

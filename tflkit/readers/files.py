@@ -12,6 +12,7 @@ import numpy as np
 
 from tflkit.errors import SourceError
 from tflkit.ir.dtypes import Array
+from tflkit.ir.paging import map_file
 
 LARGE_BYTES = 16 << 10  # tensors of this size and up are deferred
 MAX_FILE_BYTES = 1 << 31  # protobuf's own limit
@@ -73,7 +74,7 @@ class StableFile:
                     file.seek(offset)
                     return np.frombuffer(file.read(size), np.uint8)
                 lead = offset % mmap.ALLOCATIONGRANULARITY
-                mapped = mmap.mmap(file.fileno(), lead + size, access=mmap.ACCESS_READ, offset=offset - lead)
+                mapped = map_file(file.fileno(), lead + size, offset - lead)
                 return np.frombuffer(mapped, np.uint8, offset=lead)
         except OSError as error:
             raise unreadable(self.path, error) from None

@@ -1,10 +1,12 @@
 """The sorted key-value table, in LevelDB's layout, that indexes a checkpoint."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import google_crc32c
 
 from tflkit.ir.dtypes import Array
+from tflkit.ir.paging import byte_blocks
 from tflkit.readers.protos import damaged
 from tflkit.readers.tensors import read_varints
 
@@ -16,7 +18,7 @@ _MAX_SNAPPY_RATIO = 32  # more than the format can reach
 
 def masked_crc(data: bytes | Array) -> int:
     """The CRC-32C of some bytes, scrambled as TensorFlow stores it."""
-    crc: int = google_crc32c.value(data)
+    crc: int = reduce(google_crc32c.extend, [data] if isinstance(data, bytes) else byte_blocks(data), 0)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
