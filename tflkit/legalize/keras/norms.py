@@ -28,12 +28,10 @@ def axes_of(x: Value, axis: PerAxis | None) -> list[int]:
 
 def spread(weight: Value, x: Value, axes: Sequence[int]) -> Value:
     """Shape a weight that has one element for each place along `axes` so that it broadcasts with `x`."""
-    if weight.size == 1:
-        return emit.reshape(weight, [])
-    sizes = [size for size in weight.shape if size != 1]
-    varying = [axis for axis in axes if x.shape[axis] != 1][-len(sizes) :]
-    by_axis = dict(zip(varying, sizes, strict=True))
-    return emit.reshape(weight, [by_axis.get(axis, 1) for axis in range(varying[0], x.rank)])
+    if weight.rank in (0, x.rank) or not axes:
+        return weight
+    by_axis = dict(zip(axes[-weight.rank :], weight.shape, strict=True))
+    return emit.reshape(weight, [by_axis.get(axis, 1) for axis in range(min(by_axis), x.rank)])
 
 
 def _gamma_and_beta(site: Site, x: Value, axes: Sequence[int]) -> tuple[Operand, Operand]:

@@ -9,6 +9,7 @@ from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Value, as_value
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64, dtype_named
+from tflkit.legalize.keras.core import require_inference
 from tflkit.legalize.keras.norms import axes_of, spread
 from tflkit.legalize.keras.rules import lowers_layer
 from tflkit.legalize.keras.walker import Site, Tensor, policy_name
@@ -26,7 +27,9 @@ _AUGMENTATIONS = (
 
 
 @lowers_layer(*_AUGMENTATIONS, ignores=("*",), floating=True)
-def augmentation(x: Value) -> Value:
+def augmentation(x: Value, *, site: Site) -> Value:
+    if site.saved_before(3):  # Keras 3 may record training=True only because it is these layers' default
+        require_inference(site)
     return x
 
 
@@ -40,7 +43,10 @@ def pipeline(x: Value, *, site: Site) -> Tensor:
 
 @lowers_layer("Rescaling", floating=True, keeps_mask=True)
 def rescaling(x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
-    return x * as_value(scale, FLOAT32) + as_value(offset, FLOAT32)
+    factor = as_value(scale, FLOAT32)
+    if factor.rank == 1 and x.rank == 4 and x.shape[1] == factor.size != x.shape[-1]:
+        factor = emit.along(factor, 1, 4)  # the file does not record that Keras was set to channels first
+    return x * factor + as_value(offset, FLOAT32)
 
 
 @lowers_layer("Normalization", floating=True, keeps_mask=True)
@@ -48,9 +54,8 @@ def normalization(
     x: Value, *, site: Site, axis: PerAxis | None = -1, mean: Any = None, variance: Any = None, invert: bool = False
 ) -> Value:
     given = (site.weight("mean"), site.weight("variance")) if mean is None else (mean, variance)
-    center, square = (
-        spread(as_value(each, FLOAT32), x, axes_of(x, axis or ())) if axis != 0 else each for each in given
-    )
+    axes = [] if axis is None else axes_of(x, axis)
+    center, square = (spread(as_value(statistic, FLOAT32), x, axes) for statistic in given)
     deviation = emit.maximum(ops.SQRT(square), _EPSILON)
     return x * deviation + center if invert else (x - center) / deviation
 
