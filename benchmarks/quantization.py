@@ -1,7 +1,7 @@
 """Quantize models with tflkit and with TFLiteConverter, and compare accuracy, size, latency and conversion time.
 
-Each CASE is NAME:SCHEME, or NAME:SCHEME:integer-only. The folder ZOO/NAME holds a SavedModel `model`, and `calibration.npz`
-and `evaluation.npz` with samples stacked on a new first axis. Without those, seeded noise is evaluated.
+Each CASE is NAME:SCHEME, or NAME:SCHEME:integer-only. The folder ZOO/NAME holds a SavedModel `model`, and
+`calibration.npz` and `evaluation.npz` with samples stacked on a new first axis. Without those, it gets noise.
 """
 
 import argparse
@@ -26,7 +26,8 @@ converter.optimizations = [tf.lite.Optimize.DEFAULT]
 if scheme == "int8":
     stacks = dict(np.load(calibration))
     converter.representative_dataset = lambda: (dict(zip(stacks, sample)) for sample in zip(*stacks.values()))
-open(out, "wb").write(converter.convert())
+content = converter.convert()
+open(out, "wb").write(content)
 """
 
 

@@ -26,6 +26,7 @@ from tflkit.ir.op import FixedRange
 from tflkit.ops.registry import (
     ALL_INPUTS,
     FREE_SCALE,
+    ONLY_INT8,
     SHARED_SCALE,
     both,
     builtin,
@@ -126,9 +127,12 @@ POW = _binary("POW", np.power, "1.10", dtypes=(FLOAT32, INT32))
 ATAN2 = _binary("ATAN2", np.arctan2, "2.10", dtypes=(FLOAT32, FLOAT64), max_rank=0)  # the kernel does not broadcast
 SQUARED_DIFFERENCE = _binary(
     "SQUARED_DIFFERENCE", lambda x, y: np.square(x - y), "1.13.1", dtypes=(FLOAT32, INT32),
-    commutative=True, scaling=FREE_SCALE, versions={2: ("2.5", INT8)},
+    commutative=True, scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8, versions={2: ("2.5", INT8)},
 )
-PRELU = _binary("PRELU", lambda x, slope: np.where(x >= 0, x, x * slope), "1.8", dtypes=_FLOAT, scaling=FREE_SCALE)
+PRELU = _binary(
+    "PRELU", lambda x, slope: np.where(x >= 0, x, x * slope), "1.8", dtypes=_FLOAT,
+    scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8,
+)
 
 # These two do not commute: the kernels pass on a NaN only from the second operand.
 _EXTREMUM: dict[str, Any] = {
@@ -169,12 +173,12 @@ FLOOR = _unary("FLOOR", np.floor, "1.9")
 CEIL = _unary("CEIL", np.ceil, "1.14")
 ROUND = _unary("ROUND", np.rint, "1.14")
 SQUARE = _unary("SQUARE", np.square, "1.12")
-SQRT = _unary("SQRT", np.sqrt, "1.10", versions={2: ("2.21", (INT8, INT16))})
+SQRT = _unary("SQRT", np.sqrt, "1.10", scaling=FREE_SCALE, versions={2: ("2.21", (INT8, INT16))})
 RSQRT = _unary(
     "RSQRT", lambda x: 1 / np.sqrt(x), "1.10", scaling=FREE_SCALE, versions={2: ("2.5", INT8), 3: ("2.15", INT16)},
 )
 EXP = _unary("EXP", np.exp, "1.7", scaling=FREE_SCALE, versions={2: ("2.12", (INT8, INT16))})
-LOG = _unary("LOG", np.log, "1.14", versions={2: ("2.15", (INT8, INT16))})
+LOG = _unary("LOG", np.log, "1.14", scaling=FREE_SCALE, versions={2: ("2.15", (INT8, INT16))})
 SIN = _unary("SIN", np.sin, "1.9", versions={2: ("2.23", FLOAT16)})
 COS = _unary("COS", np.cos, "1.14", versions=SIN.versions)
 ZEROS_LIKE = _unary("ZEROS_LIKE", np.zeros_like, "1.12", dtypes=_NUMBERS)
@@ -186,10 +190,12 @@ RELU = _unary(
 RELU6 = _unary(
     "RELU6", lambda x: np.clip(x, 0, 6), "1.5", scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.5", INT16)},
 )
-RELU_N1_TO_1 = _unary("RELU_N1_TO_1", lambda x: np.clip(x, -1, 1), "1.5", scaling=FREE_SCALE)
-RELU_0_TO_1 = _unary("RELU_0_TO_1", lambda x: np.clip(x, 0, 1), "2.10", scaling=FREE_SCALE)
-ELU = _unary("ELU", lambda x: np.where(x > 0, x, np.expm1(x)), "1.14", scaling=FREE_SCALE)
-HARD_SWISH = _unary("HARD_SWISH", lambda x: x * np.clip(x + 3, 0, 6) / 6, "1.15", scaling=FREE_SCALE)
+RELU_N1_TO_1 = _unary("RELU_N1_TO_1", lambda x: np.clip(x, -1, 1), "1.5", scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8)
+RELU_0_TO_1 = _unary("RELU_0_TO_1", lambda x: np.clip(x, 0, 1), "2.10", scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8)
+ELU = _unary("ELU", lambda x: np.where(x > 0, x, np.expm1(x)), "1.14", scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8)
+HARD_SWISH = _unary(
+    "HARD_SWISH", lambda x: x * np.clip(x + 3, 0, 6) / 6, "1.15", scaling=FREE_SCALE, scaled_dtypes=ONLY_INT8,
+)
 LOGISTIC = _unary(
     "LOGISTIC", lambda x: 1 / (1 + np.exp(-x)), "1.14", scaling=FixedRange(1 / 256, -128),
     versions={2: ("1.14", INT8), 3: ("2.3", INT16)},
@@ -207,7 +213,7 @@ def LEAKY_RELU(x: Value, *, alpha: float) -> Type:
 
 @builtin(
     kernel=_gelu, options="GeluOptions", since="2.9", dtypes=_FLOAT, elementwise=True, scaling=FREE_SCALE,
-    versions={2: ("2.9", (INT8, UINT8)), 3: ("2.23", FLOAT16)},
+    versions={2: ("2.9", (INT8, UINT8)), 3: ("2.23", (FLOAT16, INT16))},  # int16 came without a version of its own
 )
 def GELU(x: Value, *, approximate: bool = False) -> Type:
     return Type(x.dtype, x.shape)

@@ -140,7 +140,6 @@ def GATHER_ND(x: Value, indices: Value) -> Type:
 
 @builtin(
     kernel=_scatter, since="2.1", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8, BOOL), data=only_input(1),
-    scaling=SHARED_SCALE,
 )
 def SCATTER_ND(indices: Value, updates: Value, shape: Value) -> Type:
     """Updates that meet are added up. The indices must be int32."""

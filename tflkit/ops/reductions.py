@@ -43,7 +43,7 @@ def _position(name: str, find: Callable[..., Any], options: str) -> Op:
         options=options,
         since="1.9",
         dtypes=(FLOAT32, INT32, INT8, UINT8, BOOL),
-        scaling=SHARED_SCALE,
+        scaling=FREE_SCALE,
         scaled_dtypes=ONLY_INT8,
         versions={2: ("1.14", INT8), 3: ("2.9", BOOL)},
     )
@@ -127,8 +127,7 @@ def LOCAL_RESPONSE_NORMALIZATION(x: Value) -> Type:
 
 
 @builtin(
-    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8), scaling=SHARED_SCALE,
-    versions={2: ("1.14", INT8), 3: ("2.13", INT16)},
+    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8), versions={2: ("1.14", INT8), 3: ("2.13", INT16)},
 )
 def TOPK_V2(x: Value, k: Value) -> list[Type]:
     shape = (*x.shape[:-1], *sizes_in(k))

@@ -12,11 +12,13 @@ from tflkit.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from tflkit.ir.op import Scaling
 from tflkit.passes.outputs import separate_outputs
 from tflkit.passes.regions import separate_region_results
-from tflkit.quantize.groups import FLOAT, Groups, Storage
+from tflkit.quantize.groups import Groups
 from tflkit.quantize.layers import Layer, table_of
-from tflkit.quantize.policy import Plan, Precision, is_conversion, is_worth_float16, matrix_of
+from tflkit.quantize.policy import ORDERINGS, Plan, Precision, is_conversion, is_worth_float16, matrix_of
 from tflkit.quantize.ranges import Range, Ranges
-from tflkit.quantize.weights import Weights, with_integer_bias
+from tflkit.quantize.settings import Settings
+from tflkit.quantize.storage import FLOAT, Storage, convert
+from tflkit.quantize.weights import Grain, Weights, with_integer_bias
 
 # Kernels refuse to scale up by more than these factors, or abort.
 _MOST_PRODUCT_GAIN = 255
@@ -29,18 +31,18 @@ class Edited(NamedTuple):
     values: dict[Value, Value]
 
 
-def edit(module: Module, plan: Plan, ranges: Ranges, weights: Weights, io_type: DType = FLOAT32) -> Edited:
-    return _Editor(module, plan, ranges, weights, io_type).run()
+def edit(module: Module, plan: Plan, ranges: Ranges, weights: Weights, settings: Settings) -> Edited:
+    return _Editor(module, plan, ranges, weights, settings).run()
 
 
 class _Editor:
-    def __init__(self, module: Module, plan: Plan, ranges: Ranges, weights: Weights, io_type: DType) -> None:
+    def __init__(self, module: Module, plan: Plan, ranges: Ranges, weights: Weights, settings: Settings) -> None:
         self._module = module
         self._plan = plan
         self._ranges = ranges
         self._weights = weights
         self._groups = Groups(plan, ranges)
-        self._io_type = io_type
+        self._settings = settings
         self._graphs = {graph: Graph(graph.name) for graph in module.graphs()}
         self._values: dict[Value, Value] = {}  # each tensor as its producer stores it
         self._converted: dict[tuple[Value, Storage], Value] = {}
@@ -61,12 +63,10 @@ class _Editor:
         return Edited(module, self._graphs, self._values)
 
     def _at_edge(self, value: Value) -> Storage:
-        """How an input or an output of the model is stored. uint8 is int8 with another zero point."""
-        if self._io_type != UINT8 or value.dtype != FLOAT32:
-            return self._groups.storage(value, self._io_type)
-        signed = self._groups.storage(value, INT8).quantization
-        assert signed
-        return Storage(UINT8, signed._replace(zero_points=(signed.zero_points[0] + 128,)))
+        """How an input or an output of the model is stored."""
+        if self._settings.io_type != UINT8 or value.dtype != FLOAT32:
+            return self._groups.storage(value, self._settings.io_type)
+        return self._groups.storage(value, INT8).with_other_sign()
 
     def _rebuild(self, graph: Graph) -> None:
         new = self._graphs[graph]
@@ -114,7 +114,7 @@ class _Editor:
         return self._copy(node, [self._as_before(node.inputs[0]), self._convert(units, FLOAT)])
 
     def _hybrid(self, layer: Layer, precision: Precision) -> Sequence[Value]:
-        weights, bias = self._weights.of_layer(layer, in_blocks=precision is Precision.INT4)
+        weights, bias = self._weights.of_layer(layer, Grain.BLOCK if precision is Precision.INT4 else Grain.CHANNEL)
         options: dict[str, Any] = {}
         if precision is Precision.INT8_WEIGHTS:
             return self._layer(layer, self._as_before(layer.x), self._convert(weights, FLOAT), self._as_before(bias))
@@ -125,7 +125,9 @@ class _Editor:
     def _integer_layer(self, layer: Layer, dtype: DType) -> Sequence[Value]:
         x = self._as_integers(layer.x, dtype, layer.node)
         input_scale = Storage.of(x).scale
-        rounded = self._weights.of_layer(layer)
+        # Older runtimes silently compute nonsense for a 16-bit FULLY_CONNECTED with several scales.
+        has_one_scale = dtype == INT16 and layer.node.op is ops.FULLY_CONNECTED
+        rounded = self._weights.of_layer(layer, Grain.TENSOR if has_one_scale else Grain.CHANNEL)
         weights, bias = with_integer_bias(layer, rounded, input_scale, INT32 if dtype == INT8 else INT64)
         assert weights.quantization
         finest = input_scale * max(weights.quantization.scales) / _MOST_PRODUCT_GAIN
@@ -136,16 +138,20 @@ class _Editor:
     ) -> Sequence[Value]:
         operands = {layer.x: x, layer.weights: weights, layer.bias: bias}
         inputs = [operands.get(value) or self._as_before(value) for value in layer.node.inputs]
+        if layer.bias not in layer.node.inputs and bias is not ABSENT:
+            inputs.append(bias)
         return self._copy(layer.node, inputs, [result], **options)
 
     def _integer_op(self, node: Node, dtype: DType) -> Sequence[Value]:
         if node.op is ops.CAST:
             return [self._whole_numbers(node, dtype)]
+        if node.op in ORDERINGS:
+            return self._compare(node, dtype)
         if table := table_of(node):  # it stays int8 beside 16-bit activations
             storage = Storage(INT8, Range.of(table.array).quantization(INT8))
             return self._copy(node, [self._read(table, storage), self._as_before(node.inputs[1])], [storage])
         shares = node.op.scaling is Scaling.SHARED and len(node.data_inputs) > 1
-        shared = self._shared_storage(node, dtype) if shares else None
+        shared = self._groups.storage(node.output, dtype) if shares else None
         inputs = []
         for value in node.inputs:
             if value.dtype != FLOAT32 or value is ABSENT:
@@ -162,10 +168,10 @@ class _Editor:
         options = {"pot_scale_int16": False} if node.op in (ops.ADD, ops.SUB) and dtype == INT16 else {}
         return self._copy(node, inputs, results, **options)
 
-    def _shared_storage(self, node: Node, dtype: DType) -> Storage:
-        """A comparison has no float result, and goes by its first computed operand."""
-        computed = (value for value in (node.output, *node.data_inputs) if value.graph and value.dtype == FLOAT32)
-        return self._groups.storage(next(computed), dtype)
+    def _compare(self, node: Node, dtype: DType) -> Sequence[Value]:
+        """With one scale, the integers are in the same order as the reals. The quantized kernels are less exact."""
+        storage = self._groups.storage(next((x for x in node.inputs if x.graph), node.inputs[0]), dtype)
+        return self._copy(node, [ops.CAST(self._read(x, storage), out_data_type=INT32) for x in node.inputs])
 
     def _whole_numbers(self, cast: Node, dtype: DType) -> Value:
         """Integers are their own quantized form, with a scale of 1. Converting that gives them the finer scale."""
@@ -247,19 +253,8 @@ class _Editor:
             return value
         key = (value, storage)
         if key not in self._converted or self._converted[key].graph is not self._builder.graph:
-            source = value
-            if {value.dtype, storage.dtype} == {UINT8, INT16}:  # no kernel goes straight from one to the other
-                unsigned = value.quantization if value.dtype == UINT8 else storage.quantization
-                assert unsigned
-                source = self._step(
-                    value, Storage(INT8, unsigned._replace(zero_points=(unsigned.zero_points[0] - 128,)))
-                )
-            self._converted[key] = self._step(source, storage)
+            self._converted[key] = convert(value, storage, self._settings)
         return self._converted[key]
-
-    def _step(self, value: Value, storage: Storage) -> Value:
-        op = ops.QUANTIZE if storage.quantization else ops.DEQUANTIZE
-        return self._builder.add(op, [value], {}, types=[storage.type_for(value)])[0]
 
 
 _BLOCKWISE_LOOKUP: Op = ops.opaque_op("EMBEDDING_LOOKUP", 5, None, writes=False)

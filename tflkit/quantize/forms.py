@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tflkit import ops
-from tflkit.ir import Const, Graph, Node, Rule, Value, rewrite, rewrites
+from tflkit.ir import Const, Graph, Node, Rule, Value, dims, rewrite, rewrites
 from tflkit.ir.data import Deferred
 from tflkit.ir.dtypes import FLOAT16, FLOAT32
 from tflkit.quantize.settings import Settings
@@ -16,7 +16,7 @@ def prepare(graph: Graph, settings: Settings) -> None:
     if settings.is_integer:
         rules += [multiply_for_division, multiply_for_negation, multiply_for_square, add_in_pairs]
     if settings.integer_only or settings.scheme == "int16x8":
-        rules.append(multiply_for_squared_difference)
+        rules += [multiply_for_squared_difference, average_for_sum]
     rewrite(graph, rules, merge_and_fold=False)
 
 
@@ -51,6 +51,16 @@ def multiply_for_negation(node: Node) -> Value | None:
 @rewrites(ops.ADD_N)
 def add_in_pairs(node: Node) -> Value | None:
     return sum(node.inputs[1:], node.inputs[0]) if _of_floats(node.inputs) else None
+
+
+@rewrites(ops.SUM)
+def average_for_sum(node: Node) -> Value | None:
+    """Only MEAN has a 16-bit kernel everywhere."""
+    x, axes = node.inputs
+    if not _of_floats([x]) or not isinstance(axes, Const):
+        return None
+    count = dims.product(x.shape[axis] for axis in {x.axis(axis) for axis in axes.ints()})
+    return ops.MEAN(x, axes, **node.options) * float(count) if isinstance(count, int) and count else None
 
 
 @rewrites(ops.SQUARE)

@@ -1,40 +1,19 @@
 """Tensors that must, or had better, share one scale."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from tflkit import ops
-from tflkit.ir import Const, DType, Node, Quantization, Type, Value
+from tflkit.ir import Const, DType, Node, Quantization, Value
 from tflkit.ir.dtypes import FLOAT32, INT8
 from tflkit.ir.op import FixedRange, Scaling
 from tflkit.quantize.policy import Plan
 from tflkit.quantize.ranges import Range, Ranges
+from tflkit.quantize.storage import Storage
 
 _Member: TypeAlias = tuple[Value, DType]
 
 _ALIKE = 2  # a part may lose this factor of its resolution to spare a conversion
-
-
-class Storage(NamedTuple):
-    """How a tensor holds real numbers."""
-
-    dtype: DType
-    quantization: Quantization | None = None
-
-    @staticmethod
-    def of(value: Value) -> "Storage":
-        return Storage(value.dtype, value.quantization)
-
-    @property
-    def scale(self) -> float:
-        assert self.quantization
-        return self.quantization.scales[0]
-
-    def type_for(self, value: Value) -> Type:
-        return Type(self.dtype, value.shape, self.quantization)
-
-
-FLOAT = Storage(FLOAT32)
 
 
 class Groups:

@@ -34,7 +34,7 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
     policy = Policy(module, settings, ranges, kept)
     _check_feasible(module, settings, policy, ranges)
 
-    build = partial(edit, module, ranges=ranges, weights=weights, io_type=settings.io_type)
+    build = partial(edit, module, ranges=ranges, weights=weights, settings=settings)
     asked = policy.uniform(policy.ladder[0])
     if exactly:
         asked = {node: wish for node, wish in asked.items() if not has_untrained_weights(node)}

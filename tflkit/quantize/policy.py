@@ -15,9 +15,12 @@ from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.settings import Settings
 from tflkit.quantize.weights import BLOCK_SIZE
 
+ORDERINGS = (ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL)
+
 _FEWEST_WEIGHTS = 1024  # below this, scales and extra ops take more room than int8 saves
 _FEWEST_FLOAT16_ELEMENTS = 64
 _LARGEST_INTEGER_BROADCAST_RANK = 4
+_COMMON_RUNTIME = (2, 14)
 _SWAMPED = 16  # a part this much narrower than the whole would be left with four bits
 
 
@@ -78,7 +81,7 @@ class Policy:
                 # Copying gains nothing by changing the type, so it leaves that to the ops that compute.
                 wish = max(sources) if max(sources).is_integer else max(wish, Precision.DYNAMIC)
             choices = (precision for precision in self.ladder if precision >= wish and self._allows(node, precision))
-            fallback = (precision for precision in self.ladder if self._allows(node, precision))
+            fallback = (precision for precision in (*self.ladder, Precision.INT8) if self._allows(node, precision))
             plan[node] = next(choices, None) or next(fallback, Precision.FLOAT32)
         return plan
 
@@ -88,8 +91,11 @@ class Policy:
     def obstacle(self, node: Node, dtype: DType) -> str | None:
         """What keeps a node from computing in this integer type."""
         floats = [value for value in (*node.inputs, *node.outputs) if value.dtype == FLOAT32 and value is not ABSENT]
+        floats += [value for graph in node.subgraphs for value in graph.outputs if value.dtype == FLOAT32]
         if not _has_integer_kernel(node, dtype):
             return f"{node.op.name} has no integer kernel for it"
+        if _needs_recent_runtime(node, dtype) and Precision.FLOAT32 in self.ladder:
+            return f"only recent runtimes have an integer {node.op.name}"
         if not all(isinstance(value, Const) or self._ranges.is_known(value, dtype) for value in floats):
             return "no calibration sample or trained range covers it"
         return None
@@ -181,7 +187,7 @@ def _has_integer_kernel(node: Node, dtype: DType) -> bool:
         return can_enter(node)
     if node.op is ops.CAST:  # of a mask, say
         return node.inputs[0].dtype.kind in "biu"
-    if node.op is ops.SHAPE:
+    if node.op is ops.SHAPE or node.op in ORDERINGS:
         return True
     if not node.op.scaling or dtype not in node.op.scaled_dtypes or node.activation in ("TANH", "SIGN_BIT"):
         return False
@@ -190,6 +196,14 @@ def _has_integer_kernel(node: Node, dtype: DType) -> bool:
         return layer is not None and (layer.bias is ABSENT or isinstance(layer.bias, Const))
     broadcasts = node.op.elementwise and len({value.shape for value in node.inputs}) > 1
     return not broadcasts or node.output.rank <= _LARGEST_INTEGER_BROADCAST_RANK
+
+
+def _needs_recent_runtime(node: Node, dtype: DType) -> bool:
+    for release, condition in node.op.versions.values():
+        if not callable(condition) and dtype in (condition if isinstance(condition, tuple) else [condition]):
+            if tuple(map(int, release.split("."))) > _COMMON_RUNTIME:
+                return True
+    return False
 
 
 def _gains_from_hybrid_kernel(layer: Layer) -> bool:

@@ -79,8 +79,14 @@ class Tracer:
 
 
 def can_enter(node: Node) -> bool:
-    """Whether `node` is a branch or a loop that can run apart from its model, which one with variables cannot."""
+    """Whether `node` is a branch or a loop to look into.
+
+    One with variables cannot run apart from its model. A loop whose test reads floats might never end with integers.
+    """
     if node.op not in (ops.IF, ops.WHILE) or any(value.dtype in (RESOURCE, VARIANT) for value in node.inputs):
+        return False
+    test = node.options.get("cond_subgraph_index")
+    if test and any(value.is_float and value.users for value in test.inputs):
         return False
     return not any(inner.op is ops.VAR_HANDLE for graph in Module(node.subgraphs, []).graphs() for inner in graph.nodes)
 

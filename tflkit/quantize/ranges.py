@@ -16,6 +16,7 @@ _CLIPPING_WEIGHT = 4.0  # clipping always errs the same way, and strikes the val
 _INT16_HEADROOM = 1.25  # for values beyond those of the samples; 16 bits can spare it
 _NEGLIGIBLE_SCORE = 12.0  # this far below the largest score, a softmax gives less than one step
 _NARROWEST = 1e-20
+_RANKING = (ops.ARG_MAX, ops.ARG_MIN, ops.TOPK_V2)
 
 
 class Range(NamedTuple):
@@ -79,7 +80,8 @@ class Ranges:
     ) -> None:
         self.statistics = statistics
         self.trained = trained  # these hold for int8, whatever the samples show
-        self._outputs = {value for graph in module.roots for value in graph.outputs}
+        self._scores = {value for graph in module.roots for value in graph.outputs}
+        self._scores.update(node.inputs[0] for graph in module.graphs() for node in graph.nodes if node.op in _RANKING)
         self._limits: dict[Value, Range] = {}
         self._constant_limits: dict[tuple[Node, Value], Range] = {}
         self._chosen: dict[tuple[Value, DType], Range] = {}
@@ -110,7 +112,7 @@ class Ranges:
         limits, (low, high) = self._limits.get(value, EVERYTHING), self.seen(value)
         if dtype != INT8:
             return Range(low * _INT16_HEADROOM, high * _INT16_HEADROOM).within(limits)
-        if value in self._outputs:  # clipping would make the best scores tie
+        if value in self._scores:  # clipping would make the best ones tie
             return Range(low, high)
         return least_error(self.statistics[value], Range(low, high))
 

@@ -96,7 +96,7 @@ class Search:
         plan, policy = self._policy.plan(wishes), self._policy
         lossy = [node for node in nodes if plan[node] is not Precision.FLOAT32 and not _follows(node, plan)]
         lossy.sort(key=lambda node: (node.op.name, self._coarseness(node)))
-        affordable = _TIME_FOR_RANKING / (speed.plan_cost(policy.plan({})) + 1)
+        affordable = _TIME_FOR_RANKING / (speed.plan_cost(policy.uniform(Precision.FLOAT32)) + 1)
         size = math.ceil(len(lossy) / min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS)) or 1
         prices = {node: self._price(node, plan[node]) for node in lossy}
         basic_price = sum(prices.values()) / (len(lossy) or 1) + 1

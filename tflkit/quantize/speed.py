@@ -3,39 +3,36 @@
 Only ratios matter. An estimate, unlike a timing, gives the same model on every machine and on every run.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from tflkit import ops
 from tflkit.ir import Const, Module, Node, Value, dims
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16
-from tflkit.quantize.policy import Precision
-
-if TYPE_CHECKING:
-    from tflkit.quantize.policy import Plan
+from tflkit.quantize.policy import Plan, Precision
 
 _PER_PRODUCT = {Precision.INT4: 0.006, Precision.INT8: 0.003, Precision.INT16: 0.5, Precision.DYNAMIC: 0.0035}
 _PER_FLOAT_PRODUCT = 0.01
+_PER_UNDELEGATED_PRODUCT = 0.1
 _PER_ELEMENT = {INT8: 0.05, INT16: 2.0, FLOAT32: 0.1}
 _PER_CONVERTED_ELEMENT = 0.1
 
 # XNNPACK runs these in float only. The figures are for an element on the builtin int8 kernel.
 _SLOW_IN_INT8 = {
-    ops.ABS: 3.0,
-    ops.AVERAGE_POOL_2D: 0.3,
-    ops.EXP: 0.5,
-    ops.GELU: 0.5,
-    ops.HARD_SWISH: 3.0,
+    ops.ABS: 2.5,
+    ops.AVERAGE_POOL_2D: 1.0,
+    ops.EXP: 0.3,
+    ops.GELU: 0.3,
+    ops.HARD_SWISH: 2.0,
     ops.MAXIMUM: 1.0,
     ops.MINIMUM: 1.0,
-    ops.PRELU: 3.0,
-    ops.RELU: 2.0,
-    ops.RELU6: 2.0,
-    ops.RSQRT: 10.0,
-    ops.SOFTMAX: 3.0,
-    ops.SQUARED_DIFFERENCE: 5.0,
+    ops.PRELU: 4.0,
+    ops.RELU: 4.0,
+    ops.RELU6: 4.0,
+    ops.RELU_0_TO_1: 4.0,
+    ops.RELU_N1_TO_1: 4.0,
+    ops.RSQRT: 25.0,
+    ops.SOFTMAX: 1.5,
+    ops.SQUARED_DIFFERENCE: 7.0,
 }
 
 
@@ -58,13 +55,16 @@ def node_cost(node: Node, precision: Precision) -> float:
     elements = max((_elements(value) for value in (*node.inputs, *node.outputs) if value.graph), default=0)
     if precision is Precision.INT8 and node.op in _SLOW_IN_INT8:
         return elements * _SLOW_IN_INT8[node.op]
+    if precision is Precision.INT8 and node.op is ops.BATCH_MATMUL:
+        return _products(node) * _PER_UNDELEGATED_PRODUCT
     per_element = _PER_ELEMENT[precision.dtype] + _PER_CONVERTED_ELEMENT * (precision is Precision.DYNAMIC)
     return elements * per_element + _products(node) * _PER_PRODUCT.get(precision, _PER_FLOAT_PRODUCT)
 
 
 def is_slow_in_int8(node: Node) -> bool:
-    as_float = node_cost(node, Precision.FLOAT32) + 2 * _elements(node.inputs[0]) * _PER_CONVERTED_ELEMENT
-    return node.op in _SLOW_IN_INT8 and node_cost(node, Precision.INT8) > as_float
+    """Whether it would be faster in float, even with conversions on both sides."""
+    converted = sum(_elements(value) for value in (*node.inputs, *node.outputs) if value.graph)
+    return node_cost(node, Precision.INT8) > node_cost(node, Precision.FLOAT32) + converted * _PER_CONVERTED_ELEMENT
 
 
 def weight_bytes(node: Node) -> int:

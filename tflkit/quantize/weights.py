@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,14 @@ _LARGEST_BIAS = 2**30  # the sum of products needs room beside it
 _FLOAT16_TOLERANCE = 2**-9  # of the largest magnitude; only numbers too small for float16 exceed it
 
 
+class Grain(Enum):
+    """The weights that one scale serves."""
+
+    BLOCK = auto()  # these are int4, and the others int8
+    CHANNEL = auto()
+    TENSOR = auto()
+
+
 class Rounded(NamedTuple):
     weights: Const
     bias: Value  # still float, but corrected for the mean error of the weights
@@ -35,16 +44,15 @@ class Weights:
         self._constants: dict[Hashable, Const] = {}
         self._layers: dict[Hashable, Rounded] = {}
 
-    def of_layer(self, layer: Layer, *, in_blocks: bool = False) -> Rounded:
-        """int8 weights with a scale for each output channel, or int4 ones with a scale for each block."""
-        if (key := (layer.node, in_blocks)) not in self._layers:
-            self._layers[key] = self._round(layer, in_blocks)
+    def of_layer(self, layer: Layer, grain: Grain = Grain.CHANNEL) -> Rounded:
+        if (key := (layer.node, grain)) not in self._layers:
+            self._layers[key] = self._round(layer, grain)
         return self._layers[key]
 
-    def along(self, constant: Const, axis: int) -> Const:
-        """In int8, with a scale for each index on `axis`."""
-        if (key := (constant.key, axis)) not in self._constants:
-            scales = rounding.channel_scales(np.moveaxis(constant.array, axis, 0))
+    def along(self, constant: Const, axis: int, grain: Grain = Grain.CHANNEL) -> Const:
+        """In int8, with a scale for each index on `axis`, or with one in all."""
+        if (key := (constant.key, axis, grain)) not in self._constants:
+            scales = _int8_scales(np.moveaxis(constant.array, axis, 0), grain)
             spread = scales.reshape(-1, *[1] * (constant.rank - 1 - axis))
             levels = Deferred(INT8, constant.data.shape, lambda: rounding.nearest(constant.array, spread, _INT8_LIMITS))
             self._constants[key] = Const(self._held(levels), constant.name, per_axis(scales, axis))
@@ -92,18 +100,19 @@ class Weights:
         """With samples to measure on, the model is written many times, so it pays to keep the result."""
         return load(data) if self._statistics else data
 
-    def _round(self, layer: Layer, in_blocks: bool) -> Rounded:
+    def _round(self, layer: Layer, grain: Grain) -> Rounded:
+        in_blocks = grain is Grain.BLOCK
         statistics, channels = self._statistics.get(layer.x), layer.channels
         is_shared = self._uses[layer.weights.key] > 1  # it must come out the same for each user
         if statistics is None or channels is None or is_shared:
-            plain = self.in_blocks(layer.weights) if in_blocks else self.along(layer.weights, layer.axis)
+            plain = self.in_blocks(layer.weights) if in_blocks else self.along(layer.weights, layer.axis, grain)
             return Rounded(plain, layer.bias)
         weights, rows = layer.arranged(np.ascontiguousarray(layer.weights.array)), statistics.rows
         if in_blocks:
             stored = rounding.block_scales(weights, BLOCK_SIZE)
             scales, limits, quantization = _spread(stored)[:, None], INT4_LIMITS, _blockwise(stored)
         else:
-            stored = rounding.channel_scales(weights)
+            stored = _int8_scales(weights, grain)
             scales, limits, quantization = stored[:, None, None], _INT8_LIMITS, per_axis(stored, layer.axis)
         if layer.is_dense:
             levels = rounding.error_aware(weights, scales, limits, rows)
@@ -120,11 +129,14 @@ class Weights:
 def with_integer_bias(layer: Layer, rounded: Rounded, input_scale: float, dtype: DType) -> Rounded:
     """The bias in steps of the products' scale. A channel whose bias would overflow gets coarser weights."""
     weights, bias = rounded
-    if bias is ABSENT:
+    if bias is ABSENT and dtype == INT32:
         return rounded
+    if bias is ABSENT:  # the kernel would add up 16-bit products in 32 bits
+        bias = Const(np.zeros(layer.units, np.float32), weights.name)
     assert weights.quantization
     scales, values = np.array(weights.quantization.scales), bias.array.ravel().astype(np.float64)
     needed = np.abs(values) / input_scale / (_LARGEST_BIAS if dtype == INT32 else _LARGEST_BIAS << 8)
+    needed = needed if len(scales) > 1 else needed.max(keepdims=True)
     if (needed > scales).any():
         coarser = np.maximum(needed, scales).astype(np.float32)
         levels = np.rint(layer.arranged(weights.array) * (scales / coarser)[:, None, None]).astype(np.int8)
@@ -154,6 +166,11 @@ def count_uses(module: Module) -> Counter[Hashable]:
 
 def per_axis(scales: Array, axis: int) -> Quantization:
     return Quantization(tuple(scales.tolist()), (0,) * len(scales), axis if len(scales) > 1 else 0)
+
+
+def _int8_scales(weights: Array, grain: Grain) -> Array:
+    scales = rounding.channel_scales(weights)
+    return scales.max(keepdims=True) if grain is Grain.TENSOR else scales
 
 
 def _spread(scales: Array) -> Array:

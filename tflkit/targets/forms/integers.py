@@ -27,7 +27,7 @@ def look_up(node: Node) -> Value | None:
 
 @rewrites(*(op for op in ops.BUILTINS.values() if op.scaling and op.weight_axis is None), quantized=True)
 def compute_in_float(node: Node) -> Value | None:
-    if len(node.outputs) != 1 or not all(x.quantization for x in node.data_inputs):
+    if len(node.outputs) != 1 or not all(x.quantization for x in (*node.data_inputs, node.output)):
         return None
     inputs = [ops.DEQUANTIZE(x) if x.quantization else x for x in node.inputs]
     options = {name: option for name, option in node.options.items() if name != "pot_scale_int16"}
