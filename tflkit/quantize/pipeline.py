@@ -26,6 +26,8 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
             forms.prepare(graph, settings)
         fuse_into_ranges(graph, exactly=exactly)
     trained = trained_ranges(module, exactly=exactly)
+    if exactly and not trained and (settings.integer_only or settings.keep_float or settings.io_type != FLOAT32):
+        raise UsageError("--io-type, --integer-only and --keep-float need a scheme. Add one, as in --quantize int8.")
     kept = matching(module, settings.keep_float)  # a mistyped name should not have to wait for calibration
     statistics, reference = ({}, None) if settings.calibration is None else calibrate(module, settings)
     if settings.scheme == "int8" and not trained:
@@ -52,7 +54,7 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
     samples = reference.count if reference else 0
     module.roots, module.signatures = edited.module.roots, edited.module.signatures
     return QuantizationReport(
-        settings.scheme or "int8", samples, outputs, raised, partial(layer_snrs, plan, edited, reference)
+        settings.scheme or "int8", samples, outputs, raised, partial(layer_snrs, plan, edited, ranges, reference)
     )
 
 

@@ -104,12 +104,15 @@ class Ranges:
     def of_constant(self, constant: Const, reader: Node) -> Range:
         return Range.of(constant.array).within(self._constant_limits.get((reader, constant), EVERYTHING))
 
+    def limits(self, value: Value) -> Range:
+        return self._limits.get(value, EVERYTHING)
+
     def seen(self, value: Value) -> Range:
         """The extremes, as far as they matter."""
-        return self._extremes(value).within(self._limits.get(value, EVERYTHING))
+        return self._extremes(value).within(self.limits(value))
 
     def _choose(self, value: Value, dtype: DType) -> Range:
-        limits, (low, high) = self._limits.get(value, EVERYTHING), self.seen(value)
+        limits, (low, high) = self.limits(value), self.seen(value)
         if dtype != INT8:
             return Range(low * _INT16_HEADROOM, high * _INT16_HEADROOM).within(limits)
         if value in self._scores:  # clipping would make the best ones tie
@@ -139,7 +142,7 @@ class Ranges:
             return Range(peak - _NEGLIGIBLE_SCORE / node.options["beta"], math.inf) if peak < math.inf else EVERYTHING
         if len(node.outputs) != 1 or node.activation:
             return EVERYTHING
-        limits = self._limits.get(node.output, EVERYTHING)
+        limits = self.limits(node.output)
         if limits == EVERYTHING or node.op.moves_data or node.op in (ops.SELECT, ops.SELECT_V2, ops.MAX_POOL_2D):
             return limits
         if node.op not in (ops.ADD, ops.SUB, ops.MUL):

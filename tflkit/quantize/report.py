@@ -14,6 +14,7 @@ from tflkit.quantize.accuracy import Noise, Reference, stored_as, thinned
 from tflkit.quantize.edits import Edited
 from tflkit.quantize.policy import Plan
 from tflkit.quantize.probes import Probe
+from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.weights import dequantized
 
 _MOST_SAMPLES_FOR_LAYERS = 16
@@ -101,15 +102,15 @@ def decibels(snr: float | None) -> str:
     return "" if snr is None else "exact" if snr == math.inf else f"{snr:.1f} dB"
 
 
-def layer_snrs(plan: Plan, edited: Edited, reference: Reference | None) -> list[LayerSnr]:
-    noises = _noise_by_node(plan, edited, reference) if reference else {}
+def layer_snrs(plan: Plan, edited: Edited, ranges: Ranges, reference: Reference | None) -> list[LayerSnr]:
+    noises = _noise_by_node(plan, edited, ranges, reference) if reference else {}
     return [
         LayerSnr(node.name, node.op.name, str(precision), noises[node].snr if node in noises else None)
         for node, precision in plan.items()
     ]
 
 
-def _noise_by_node(plan: Plan, edited: Edited, reference: Reference) -> Mapping[Node, Noise]:
+def _noise_by_node(plan: Plan, edited: Edited, ranges: Ranges, reference: Reference) -> Mapping[Node, Noise]:
     """Of the entry points' own nodes. A loop counts as one."""
     noises: dict[Node, Noise] = {}
     for original, kept in reference.samples.items():
@@ -120,6 +121,8 @@ def _noise_by_node(plan: Plan, edited: Edited, reference: Reference) -> Mapping[
         for sample, _ in kept[:_MOST_SAMPLES_FOR_LAYERS]:
             expected, actual = before(sample.arrays), after(stored_as(graph.inputs, original.inputs, sample.arrays))
             for old, new in pairs:
-                real = dequantized(thinned(actual[new]), new.quantization)
-                noises[old.producer] = noises.get(old.producer, Noise()).plus(thinned(expected[old]), real)
+                limits = ranges.limits(old)  # what lies beyond them is meant to be lost
+                wanted = thinned(expected[old]).clip(*limits)
+                real = dequantized(thinned(actual[new]), new.quantization).clip(*limits)
+                noises[old.producer] = noises.get(old.producer, Noise()).plus(wanted, real)
     return noises

@@ -66,7 +66,7 @@ class Settings(NamedTuple):
         if self.scheme or self.integer_only or self.io_type != FLOAT32 or self.keep_float:
             return True
         results = (node.inputs[0] for graph in module.graphs() for node in graph.nodes if node.op is ops.DEQUANTIZE)
-        return any(value.op is ops.QUANTIZE and value.inputs[0].is_float for value in results)
+        return any(value.op is ops.QUANTIZE and value.dtype == INT8 and value.inputs[0].is_float for value in results)
 
     def _check(self) -> None:
         if self.scheme is None and self.calibration is not None:
