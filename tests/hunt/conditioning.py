@@ -29,6 +29,8 @@ while_loop switch_case shape size constant negative abs"""
 # These round nothing either, but kernels differ in what they make of a NaN.
 _EXACT = """floor ceil round sign cast maximum minimum clip_by_value relu relu6 reduce_max reduce_min max_pool argmax
 argmin top_k sort argsort one_hot"""
+# XNNPACK's GELU computes 1 + erf, so these are good to the last bits of 1, and not of their own tiny tails.
+_TAILS = ("gelu", "erfc")
 
 
 def differing(got, want, tolerance=TOLERANCE):
@@ -105,7 +107,9 @@ class _Shaker:
             arguments = [self.loosened(argument) for argument in arguments]
         result = function(*arguments, **options)
         if name not in _EXACT.split() and _is_float(result):
-            result = result * np.asarray(1 + self.random.uniform(-_LAST_BITS, _LAST_BITS, result.shape), np.float32)
+            noise = self.random.uniform(-_LAST_BITS, _LAST_BITS, result.shape)
+            result = result * np.asarray(1 + noise, np.float32)
+            result = result + np.asarray(noise, np.float32) if name in _TAILS else result
         if loose and "conv" in name and _is_non_finite(arguments[0]) and self.random.random() < 0.25:
             return result * np.nan  # XNNPACK multiplies pixels that a stride skips by zero
         return self.loosened(result) if loose else result
@@ -117,11 +121,12 @@ class _Shaker:
         array = x.numpy()
         for_nan = self.random.choice([np.nan, np.inf, -np.inf, 0, 1], x.shape)
         largest = self.random.choice([np.inf, _LARGEST])
-        return tf.constant(np.where(np.isnan(array), for_nan, np.clip(array, -largest, largest)), tf.float32)
+        clamped = np.where(np.abs(array) < _LARGEST, array, np.copysign(largest, array))
+        return tf.constant(np.where(np.isnan(array), for_nan, clamped), tf.float32)
 
 
 def _is_non_finite(x):
-    return _is_float(x) and not np.isfinite(x).all()
+    return _is_float(x) and not (np.abs(x.numpy()) < _LARGEST).all()
 
 
 def _is_float(x):

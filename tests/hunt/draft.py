@@ -4,7 +4,7 @@ import math
 import random
 from typing import NamedTuple
 
-from tests.hunt.programs import RUNS, eager_scope, execute, tf
+from tests.hunt.programs import NAME, RUNS, eager_scope, execute, tf
 
 _MOST_ELEMENTS = 40_000
 _MOST_AXES = 6
@@ -57,6 +57,7 @@ class Draft(random.Random):
         self.weights = {}
         self.scopes = [eager_scope(run) for run in RUNS]
         self.count = 0
+        self.resizable, self.always_empty, self.dead_ends = set(), set(), set()  # names
         self.wild = self.chance(0.08)  # whether NaN and infinity come in
         self.nested = False
 
@@ -81,9 +82,10 @@ class Draft(random.Random):
         self.count += 1
         return f"v{self.count}"
 
-    def let(self, expression, *, offered=True):
+    def let(self, expression, *, offered=True, sized_by_data=False):
         """Add a line. Later steps may pick its result if it is `offered`."""
-        name = self.fresh_name()
+        name, operands = self.fresh_name(), set(NAME.findall(expression))
+        require(not operands & self.dead_ends)
         code = compile(f"{name} = {expression}", "<line>", "exec")
         try:
             results = [execute(code, scope)[name] for scope in self.scopes]
@@ -95,9 +97,18 @@ class Draft(random.Random):
         require(results[0].dtype != tf.float64)
         value = Var(name, results[0].dtype.name, shapes)
         self.lines[value.name] = expression
-        if offered:
+        self._track_emptiness(value, operands, sized_by_data)
+        if offered and value.name not in self.dead_ends:
             self.values.append(value)
         return value
+
+    def _track_emptiness(self, value, operands, sized_by_data):
+        """Many kernels fail on an unknown size that turns out to be zero, so such a tensor can only be an output."""
+        if None in value.shape or sized_by_data or operands & self.resizable:
+            self.resizable.add(value.name)
+        if 0 in value.least:
+            is_fixed = value.name not in self.resizable or not operands or operands & self.always_empty
+            (self.always_empty if is_fixed and 0 in value.shape else self.dead_ends).add(value.name)
 
     def kind(self, dtype):
         if dtype != "float32":

@@ -1,11 +1,11 @@
 """Random programs. A seed gives the same one on every run."""
 
 import math
-import re
 from contextlib import contextmanager
 
 from tests.hunt import layer_steps, tensor_steps
 from tests.hunt.draft import Draft, Unfit, require
+from tests.hunt.programs import NAME
 
 _MOST_TRIES = 20
 
@@ -15,8 +15,10 @@ def generate(seed):
     for _ in range(draft.pick(1, 1, 2)):
         x = _input(draft)
     for _ in range(draft.randint(2, 9)):
+        if x.name in draft.dead_ends:
+            break
         x = _grow(draft, x if draft.chance(0.75) else draft.choice(draft.values))
-    read = set(re.findall(r"v\d+", " ".join(draft.lines.values())))
+    read = set(NAME.findall(" ".join(draft.lines.values())))
     loose_ends = [value for value in draft.values if value.name not in read and value != x]
     outputs = [x, *loose_ends[-3:], *draft.sample(draft.values, draft.chance(0.3))]
     return "\n".join([*(f"{name} = {text}" for name, text in draft.lines.items()), f"outputs = {outputs}"])

@@ -4,6 +4,7 @@ It runs twice, on two sets of inputs. An axis whose size differs between the two
 """
 
 import os
+import re
 from functools import lru_cache
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # answers come from plain kernels, run one at a time
@@ -12,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 RUNS = (0, 1)
+NAME = re.compile(r"\bv\d+\b")
 
 
 @lru_cache(maxsize=256)

@@ -4,9 +4,7 @@ import ast
 import re
 
 from tests.hunt.judge import judge
-from tests.hunt.programs import RUNS, eager_scope, execute
-
-_NAME = re.compile(r"\bv\d+\b")
+from tests.hunt.programs import NAME, RUNS, eager_scope, execute
 
 
 def shrink(program, verdict, judge=judge):
@@ -29,7 +27,7 @@ def _simpler(lines):
     for name in reversed(names):
         shapes = tuple(tuple(scope[name].shape) for scope in scopes)
         yield {**lines, name: f"feed(0, {shapes}, {scopes[0][name].dtype.name!r})"}
-        for operand in _NAME.findall(lines[name]):
+        for operand in NAME.findall(lines[name]):
             if operand in lines:
                 yield {key: re.sub(rf"\b{name}\b", operand, text) for key, text in lines.items()}
     for name in names:
@@ -42,7 +40,7 @@ def _simpler_regions(expression):
     for node in ast.walk(ast.parse(expression)):
         if isinstance(node, ast.NamedExpr):
             rest = expression.replace(f"({ast.get_source_segment(expression, node)}), ", "")
-            for operand in dict.fromkeys(_NAME.findall(ast.unparse(node.value)) or [node.target.id]):
+            for operand in dict.fromkeys(NAME.findall(ast.unparse(node.value)) or [node.target.id]):
                 yield re.sub(rf"\b{node.target.id}\b", operand, rest)
 
 
@@ -50,7 +48,7 @@ def _needed(lines):
     needed = {"outputs"}
     for name in reversed(lines):
         if name in needed:
-            needed.update(_NAME.findall(lines[name]))
+            needed.update(NAME.findall(lines[name]))
     return {name: text for name, text in lines.items() if name in needed}
 
 

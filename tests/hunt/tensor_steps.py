@@ -270,9 +270,36 @@ def compress(draft, x):
     """The size of the result depends on the data."""
     require(x.rank and x.dtype != "bool" and not draft.nested)
     mask = draft.let(f"tf.greater(tf.reduce_max({x}, {list(range(1, x.rank))}), 0)")
-    y = draft.let(draft.pick(f"tf.boolean_mask({x}, {mask})", f"tf.where({mask})"))
-    require(y.least[0] or draft.chance(0.3))
-    return y
+    return draft.let(draft.pick(f"tf.boolean_mask({x}, {mask})", f"tf.where({mask})"), sized_by_data=True)
+
+
+def rare(draft, x):
+    """Ops that few models use, each of which takes several builtins."""
+    axis, y = draft.axis(x), draft.twin(x)
+    size = x.least[-1]
+    require(size)
+    forms = [
+        f"tf.math.cumprod(tf.tanh({x}) * 0.5 + 1.0, {axis}, {draft.chance(0.5)}, {draft.chance(0.5)})",
+        f"tf.math.cumulative_logsumexp({x}, {axis})",
+        f"tf.math.reduce_{draft.pick('std', 'variance', 'euclidean_norm')}({x}, {draft.axes(x)})",
+        f"tf.math.count_nonzero({x}, {draft.axes(x)})",
+        f"tf.argsort({x}, {axis}, stable=True)",
+        f"tf.linalg.{draft.pick('diag', 'trace')}({x})",
+        f"tf.linalg.set_diag({x}, tf.linalg.diag_part({y}))",
+        f"tf.reverse_sequence({x}, tf.range({x.size(0)}) % {size + 1}, {x.rank - 1}, 0)",
+        f"tf.searchsorted(tf.sort({x}), {y}, {draft.pick('left', 'right')!r})",
+        f"tf.signal.frame({x}, 2, {draft.randint(1, 3)}, True, axis={axis})",
+        f"tf.math.{draft.pick('real', 'imag', 'abs')}(tf.signal.fft(tf.complex({x}, {y})))",
+        f"tf.image.extract_patches({x}, [1, 2, 2, 1], [1, 1, 2, 1], [1, 1, 1, 1], 'SAME')",
+        f"tf.space_to_batch({x}, [2], [[0, {x.size(min(1, x.rank - 1))} % 2]])",
+        f"tf.math.segment_{draft.pick('sum', 'max')}({x}, tf.range({x.size(0)}) // 2)",
+        f"tf.bitwise.{draft.pick('left', 'right')}_shift({x}, {y} % 7)",
+        f"tf.nn.softmax({x}, {axis})",
+        f"tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid({y}), {x})",
+        f"tf.meshgrid(tf.range({x.size(0)}), tf.range({x.size(-1)}))[{draft.pick(0, 1)}]",
+        f"tf.eye({x.size(-1)}, dtype=tf.{x.dtype})",
+    ]
+    return draft.let(draft.choice(forms))
 
 
 STEPS = {
@@ -298,5 +325,6 @@ STEPS = {
     scatter: 1,
     encode: 1.5,
     measure: 3,
-    compress: 0.5,
+    compress: 0.7,
+    rare: 4,
 }

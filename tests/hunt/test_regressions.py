@@ -20,6 +20,11 @@ v1 = tf.nn.conv2d(feed(0, ((1, 3, 5, 1), (1, 5, 5, 1)), 'float32'), const(0, (3,
 outputs = [tf.transpose(v1, [0, 3, 1, 2])]""",
     "a wildcard beside a size of zero": """
 outputs = [tf.reshape(feed(0, ((5, 0, 3), (5, 0, 3)), 'float32'), [5, -1, 0])]""",
+    "a wildcard beside a size of zero, after another reshape": """
+outputs = [tf.reshape(1.0 - feed(0, ((1, 0, 2, 2, 4), (1, 0, 6, 2, 4)), 'float32'), [0, -1, 4])]""",
+    "a branch lowers a rank without the sizes that its own come from": """
+v1 = tf.pad(feed(0, ((3, 1, 2, 1, 1, 2), (2, 1, 2, 1, 1, 1)), 'float32'), [[1, 2], [1, 0], *[[0, 0]] * 3, [1, 0]])
+outputs = [tf.cond(tf.size(v1) > 0, lambda: tf.matmul(v1, v1, transpose_b=True), lambda: v1[..., :1])]""",
     "empty tensors with unknown sizes reach no kernel": """
 v1 = feed(0, ((3, 1, 0), (1, 4, 0)), 'float32')
 outputs = [tf.nn.log_softmax(v1), tf.linalg.matrix_transpose(tf.cast(v1, tf.int32))]""",

@@ -28,7 +28,9 @@ def collapse_reshapes(node: Node) -> Value | None:
         canonical = x is y and node.op is ops.RESHAPE and isinstance(node.inputs[1], Const)
         if not canonical or (node.output.is_static and -1 in node.inputs[1].ints()):
             return emit.reshape(x, shape)
-    return node.rebuilt(x, node.inputs[1]) if x is not y and node.op is ops.RESHAPE else None
+    if x is y or node.op is not ops.RESHAPE or 0 in shape:  # beside a zero, what -1 means depends on the input's shape
+        return None
+    return node.rebuilt(x, node.inputs[1])
 
 
 @rewrites(*_ELEMENTWISE)

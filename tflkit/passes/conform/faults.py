@@ -1,9 +1,12 @@
 """Steering clear of forms that runtime 2.14 accepts but gets wrong."""
 
+from contextlib import suppress
+
 from tflkit import emit, ops
 from tflkit.emit.windows import with_holes
 from tflkit.ir import Node, Value, as_value, rewrites
-from tflkit.passes.conform.limits import DILATIONS, FAULTS, spans_and_strides
+from tflkit.ir.builder import UnavailableSize
+from tflkit.passes.conform.limits import DILATIONS, FAULTS, computes_nothing, spans_and_strides
 
 
 @rewrites(ops.CONV_2D, ops.DEPTHWISE_CONV_2D)
@@ -38,4 +41,12 @@ def transpose_beforehand(node: Node) -> Value | None:
     return node.rebuilt(emit.move_axis(x, -1, -2), y, adj_x=False) if FAULTS[node.op](node) else None
 
 
-RULES = (pad_beforehand, dilate_beforehand, transpose_beforehand)
+@rewrites(*ops.BUILTINS.values())
+def fill_with_nothing(node: Node) -> list[Value] | None:
+    if computes_nothing(node):
+        with suppress(UnavailableSize):  # only the kernel can learn such a size
+            return [emit.zeros(value.shape, value.dtype) for value in node.outputs]
+    return None
+
+
+RULES = (fill_with_nothing, pad_beforehand, dilate_beforehand, transpose_beforehand)

@@ -11,14 +11,23 @@ DILATIONS = ("dilation_d_factor", "dilation_h_factor", "dilation_w_factor")
 
 def is_unfit(node: Node) -> bool:
     is_faulty = node.op in FAULTS and FAULTS[node.op](node)
-    return (is_faulty or has_unfit_type(node) or has_unfit_rank(node)) and not node.is_quantized
+    return (
+        is_faulty or computes_nothing(node) or has_unfit_type(node) or has_unfit_rank(node)
+    ) and not node.is_quantized
+
+
+def computes_nothing(node: Node) -> bool:
+    """Every result is empty, whatever its unknown sizes are. Many kernels then divide by zero."""
+    if not node.outputs or not all(0 in value.shape for value in node.outputs):
+        return False
+    return not (node.op.reshapes or node.op.stateful or node.op in (ops.FILL, ops.CAST, ops.BITCAST))
 
 
 def has_unfit_type(node: Node) -> bool:
     op = node.op
     if op is ops.CAST:
         names = {dtype_name(node.inputs[0].dtype), dtype_name(node.output.dtype)}
-        return widens_half_constant(node) or UINT64.name in names or ("bfloat16" in names and FLOAT32.name not in names)
+        return widens_half(node) or UINT64.name in names or ("bfloat16" in names and FLOAT32.name not in names)
     if op.dtypes is None or not (data := node.inputs[op.data]):
         return False
     if op is ops.GATHER and data[0].dtype == STRING:
@@ -26,9 +35,10 @@ def has_unfit_type(node: Node) -> bool:
     return data[0].dtype not in op.dtypes
 
 
-def widens_half_constant(cast: Node) -> bool:
+def widens_half(cast: Node) -> bool:
+    """Runtime 2.14 also loses the input of such a CAST when it takes a delegate back, as it does to resize."""
     [x] = cast.inputs
-    return isinstance(x, Const) and x.dtype == FLOAT16 and cast.output.dtype == FLOAT32
+    return (isinstance(x, Const) or x.used_once) and x.dtype == FLOAT16 and cast.output.dtype == FLOAT32
 
 
 def has_unfit_rank(node: Node) -> bool:

@@ -10,7 +10,7 @@ from tflkit.ir import DType, Node, Value, builder, note, rewrites
 from tflkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, STRING, UINT32, UINT64, dtype_name
 from tflkit.ir.rewrite import Replacement
 from tflkit.passes.conform import integers
-from tflkit.passes.conform.limits import has_unfit_type, widens_half_constant
+from tflkit.passes.conform.limits import has_unfit_type, widens_half
 
 _SIGN_BIT = np.iinfo(INT64).min
 
@@ -32,6 +32,8 @@ def fit_type(node: Node) -> Replacement:
     if node.op is ops.CAST:
         return _cast(node)
     x = node.data_inputs[0]
+    if set(node.op.dtypes or ()) == {BOOL}:
+        raise _no_kernel(node)
     if x.dtype == STRING or x.dtype.kind == "c":
         return _through_positions(node)
     if x.dtype == UINT64:
@@ -46,7 +48,7 @@ def fit_type(node: Node) -> Replacement:
 
 def _cast(node: Node) -> Value:
     [x], dtype = node.inputs, node.output.dtype
-    if widens_half_constant(node):
+    if widens_half(node):
         return ops.DEQUANTIZE(x)  # delegates see through this one to the weights
     if x.dtype == UINT64:
         signed = ops.BITCAST(x, dtype=INT64)
