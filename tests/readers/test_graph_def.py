@@ -154,8 +154,8 @@ def test_large_constants_take_no_memory(constant):
     assert isinstance(deferred, Deferred)
     assert (deferred.dtype, deferred.shape) == (INT32, (5000,))
     np.testing.assert_array_equal(deferred.load(), values)
-    splat = constant("dtype: DT_FLOAT tensor_shape {dim {size: 100000} dim {size: 100000}} float_val: 2")
-    assert (splat.shape, splat.strides, splat[-1, -1]) == ((100000, 100000), (0, 0), 2)
+    splat = constant("dtype: DT_FLOAT tensor_shape {dim {size: 10000} dim {size: 10000}} float_val: 2")
+    assert (splat.shape, splat.strides, splat[-1, -1]) == ((10000, 10000), (0, 0), 2)
 
 
 @pytest.mark.parametrize(

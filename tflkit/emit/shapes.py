@@ -93,6 +93,8 @@ def _change_unit_axes(x: Value, shape: Sequence[Size]) -> Value | None:
 
 def expand_dims(x: Value, *axes: int) -> Value:
     """`axes` are positions in the result."""
+    if not axes:
+        return x
     shape = list(x.shape)
     for axis in sorted(normalized_axis(axis, x.rank + len(axes)) for axis in axes):
         shape.insert(axis, 1)

@@ -19,10 +19,12 @@ def find_archive(content: Content, after: int) -> Span:
         return Span()
     import zipfile
 
+    from tflkit.readers.zips import ZIP_ERRORS
+
     try:
         with zipfile.ZipFile(io.BytesIO(content[after:])) as archive:
             starts = [member.header_offset for member in archive.infolist()]
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+    except ZIP_ERRORS:
         return Span()  # the mark was chance
     start = after + min(starts, default=last_record - after)
     return Span(start, len(content) - start) if start >= after else Span()
@@ -39,15 +41,14 @@ def standalone_archive(packed: bytes) -> bytes:
 def append_archive(packed: bytes, file: BinaryIO) -> None:
     """Write the members of a zip at the place where `file` is."""
     import zipfile
-    import zlib
+
+    from tflkit.readers.zips import ZIP_ERRORS, refuse_bomb, unpacked
 
     try:
         with zipfile.ZipFile(io.BytesIO(packed)) as old, zipfile.ZipFile(file, "w") as new:
-            if sum(member.file_size for member in old.infolist()) > LARGEST_UNPACKED:
-                raise Damage("its appended zip unpacks to more than 1 GiB")
+            refuse_bomb(old, old.infolist(), LARGEST_UNPACKED, "Pack the model's files again, uncompressed.")
             new.comment = old.comment
             for member in old.infolist():
-                with old.open(member) as stream:
-                    new.writestr(copy.copy(member), stream.read(member.file_size + 1))
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+                new.writestr(copy.copy(member), unpacked(old, member))
+    except ZIP_ERRORS as error:
         raise Damage(f"its appended zip cannot be read ({error})") from None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flatbuffers
 import numpy as np
 
+from tflkit.errors import ConversionError
 from tflkit.flatbuffer.decoding import Table
 from tflkit.generated import tflite
 from tflkit.ir import DType, Graph
@@ -51,7 +52,10 @@ def member_names(enumeration: type) -> dict[int, str]:
 
 
 def tensor_type(dtype: DType) -> int:
-    return int(getattr(tflite.TensorType, dtype_name(dtype).upper()))
+    code: int | None = getattr(tflite.TensorType, dtype_name(dtype).upper(), None)
+    if code is None:
+        raise ConversionError(f"A .tflite file cannot hold {dtype_name(dtype)} tensors. Use another type there.")
+    return code
 
 
 def type_name(code: int) -> str:

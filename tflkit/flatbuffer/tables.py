@@ -1,5 +1,6 @@
 """Laying out all of a `.tflite` file but the contents of its buffers."""
 
+import struct
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -197,12 +198,18 @@ class Tables:
         elif table := node.op.options:
             options = {name: option for name, option in node.options.items() if name not in _OPERATOR_FIELDS}
             if (key := (table, *options.items())) not in self._shared:
-                self._shared[key] = encode_options(table, options, self._graph_indices.__getitem__).Pack(self._builder)
+                self._shared[key] = self._packed_options(node, table, options)
             (union, member), offset = options_type(table), self._shared[key]
         else:
             return {}
         field = "BuiltinOptions" if union == 1 else "BuiltinOptions2"
         return {field: offset, f"{field}Type": member}
+
+    def _packed_options(self, node: Node, table: str, options: Mapping[str, Any]) -> int:
+        try:
+            return int(encode_options(table, options, self._graph_indices.__getitem__).Pack(self._builder))
+        except (AttributeError, OverflowError, TypeError, ValueError, struct.error) as error:
+            raise ConversionError(f"{node.name!r} has a setting that {node.op.name} cannot take ({error}).") from error
 
     def _opcode(self, name: str, version: int, custom_code: str | None) -> int:
         code = (

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tflkit.ir.graph import Graph, Node
     from tflkit.ir.op import Op
 
+MOST_ELEMENTS = 1 << 34  # of one tensor
+
 _current: ContextVar[Builder] = ContextVar("builder")
 
 
@@ -108,6 +110,8 @@ class Builder:
             if folded := _empty_results(types) or fold_constants(recipe, types):
                 return folded
             known = fold_sizes(recipe, types)
+            if known and any(dims.is_unwieldy(element) for array in known for element in array.flat):
+                known = None
             if known and not any(element is None for array in known for element in array.flat):
                 return [as_value(array, type.dtype) for array, type in zip(known, types, strict=True)]
         node = self._add_node(op, [self.tensor(value) for value in inputs], options, types)
@@ -183,12 +187,28 @@ def _infer(op: Op, inputs: Sequence[Value], options: Mapping[str, Any]) -> Seque
     types = op.infer(*inputs, **{name: option for name, option in options.items() if name in op.parameters})
     types = [types] if isinstance(types, Type) else types
     if dims.mark() == start + 1:
-        return types
+        return list(map(_bounded, types))
     # A new unknown can be learnt at run time only as a whole size of the result, and not as a term of one.
     return [
-        type.with_shape(dims.unknown() if dims.depends_on_newer(size, start) else size for size in type.shape)
+        _bounded(type.with_shape(dims.unknown() if dims.depends_on_newer(size, start) else size for size in type.shape))
         for type in types
     ]
+
+
+def _bounded(type: Type) -> Type:
+    """Refuse an absurd shape, and forget the arithmetic behind a size once there is too much of it."""
+    elements = 1
+    for size in type.shape:
+        if isinstance(size, Dim):
+            if dims.is_unwieldy(size):
+                type = type.with_shape(dims.unknown() if other == size else other for other in type.shape)
+        elif size < 0:
+            raise ConversionError(f"its result would be {type}, which has a negative size")
+        else:
+            elements *= size or 1
+    if elements > MOST_ELEMENTS:
+        raise ConversionError(f"its result would be {type}, past the limit of {MOST_ELEMENTS:,} elements")
+    return type
 
 
 def _empty_results(types: Sequence[Type]) -> list[Value] | None:

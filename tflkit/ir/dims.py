@@ -27,14 +27,17 @@ Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
 """Products of atoms with their coefficients, sorted."""
 
 _serials = itertools.count()
+_HEAVIEST = 500
+_NESTING_WEIGHT = 8
 
 
 class Dim:
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_is_unwieldy", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = hash(terms)
+        self._is_unwieldy: bool | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -49,7 +52,9 @@ class Dim:
         return _total([*self.terms, *_terms(other)]) if isinstance(other, int | Dim) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Dim):
+        if isinstance(other, int):
+            return Dim(tuple([(atoms, m * other) for atoms, m in self.terms])) if other else 0
+        if not isinstance(other, Dim):
             return NotImplemented
         return _total((tuple(sorted(a + b)), m * n) for a, m in self.terms for b, n in _terms(other))
 
@@ -105,6 +110,21 @@ def depends_on_newer(size: Size, since: int) -> bool:
             return has_newer(terms)
 
 
+def is_unwieldy(size: Size | None) -> bool:
+    """Whether a size is better forgotten. A chain of ops could otherwise double its terms at every step."""
+    if not isinstance(size, Dim):
+        return False
+    if size._is_unwieldy is None:
+        size._is_unwieldy = _weight(size.terms) > _HEAVIEST
+    return size._is_unwieldy
+
+
+def _weight(terms: Terms) -> int:
+    operands = [operand for atoms, _ in terms for atom in atoms for operand in atom.operands]
+    own = sum(len(atoms) if abs(coefficient) < 1 << 31 else _HEAVIEST + 1 for atoms, coefficient in terms)
+    return own + sum(_NESTING_WEIGHT + _weight(operand) for operand in operands)
+
+
 def of_atom(atom: Atom) -> Dim:
     return Dim((((atom,), 1),))
 
@@ -116,10 +136,14 @@ def of_terms(terms: Terms) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total: Size = 1
+    factor = 1
+    unknowns: Size = 1
     for size in sizes:
-        total = total * size
-    return total
+        if isinstance(size, Dim):
+            unknowns = size if unknowns == 1 else unknowns * size
+        else:
+            factor *= size
+    return unknowns * factor
 
 
 def may_equal(a: Size, b: Size) -> bool:
@@ -190,6 +214,8 @@ def _floor_divide(numerator: Size, divisor: Size) -> Size:
         raise ZeroDivisionError
     if numerator == divisor:
         return 1
+    if isinstance(divisor, int) and not any(coefficient % divisor for _, coefficient in _terms(numerator)):
+        return of_terms(tuple([(atoms, coefficient // divisor) for atoms, coefficient in _terms(numerator)]))
     # Whole multiples of a one-term divisor come out of the floor exactly.
     whole, rest = [], []
     (divisor_atoms, divisor_coefficient), *further_terms = _terms(divisor)

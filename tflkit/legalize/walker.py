@@ -11,14 +11,12 @@ from tflkit.errors import ConversionError, SourceError
 from tflkit.ir import Builder, Const, Graph, Value, builder
 from tflkit.ir.dtypes import FLOAT64
 from tflkit.legalize.failures import MALFORMED, NO_RULE, Blocked, Failure, Problem, failures_among
+from tflkit.legalize.inlining import DEEPEST_CALL, MOST_RECORDS, InlinedSizes, too_deep, too_large
 from tflkit.legalize.operands import Abstract, Asset, Lowered, narrowed
 from tflkit.legalize.rules import Rule, rules_for
 from tflkit.readers.records import Function, Port, Program, Record
 
-DEEPEST_CALL = 64
-MOST_RECORDS = 5_000_000  # counted after inlining
-
-
+_RECORDS_BEFORE_COUNTING = 10_000  # counting ahead decodes every function, which a small model should not pay for
 _UNSTRUCTURED = {"Exit", "Merge", "RefExit", "RefMerge"}
 
 Callee: TypeAlias = str | Function
@@ -32,10 +30,14 @@ class Context:
     program: Program
     resources: dict[str, Abstract] = field(default_factory=dict)  # variables and tables, by name
     lost_effects: list[Failure] = field(default_factory=list)  # writes to state that could not be lowered
-    records_left: int = MOST_RECORDS
+    records_lowered: int = 0
     stateful: frozenset[str] = frozenset()  # the variables that the file keeps as such; the others are constants
     writes: list[str] = field(default_factory=list)  # the variable of each write that was lowered
     loading: bool = False  # a write only sets the value that a resource starts with
+
+    @cached_property
+    def inlined_sizes(self) -> InlinedSizes:
+        return InlinedSizes(self.program.functions)
 
     @cached_property
     def loaded(self) -> Context:
@@ -74,12 +76,15 @@ class Site(NamedTuple):
         """Inline a function into the graph being built. Results may be `Failure`s."""
         function = self.function(called)
         if self.scope.depth == DEEPEST_CALL:
-            raise SourceError(f"Calls nest more than {DEEPEST_CALL} deep at {function.name!r}, as in recursion.")
+            raise too_deep(function.name)
         # The last part of the name only says that it is a call, and a region's records have their full names.
         layer = self.record.name.rpartition("/")[0] if isinstance(called, str) else ""
         callee = Scope(self.context, function, self.scope.prefix + (f"{layer}/" if layer else ""), self.scope.depth + 1)
         if isinstance(called, Function):
             callee.is_structured, callee.fed = True, self.scope.fed
+        callee.outermost_call = self.scope.outermost_call or (called if isinstance(called, str) else None)
+        if callee.outermost_call and self.context.records_lowered > _RECORDS_BEFORE_COUNTING:
+            self.context.inlined_sizes.of(callee.outermost_call)
         callee.uses_xla |= self.scope.uses_xla
         callee.results.update((name, [value]) for name, value in zip(function.parameters, arguments, strict=True))
         results = [callee.value(port) for port in function.results]
@@ -111,6 +116,7 @@ class Scope:
         self.function = function
         self.prefix = prefix
         self.depth = depth
+        self.outermost_call: str | None = None
         self.fed: dict[Port, Lowered] = {}  # where the user cut the graph
         self.results: dict[str, Sequence[Lowered] | Failure] = {}
         self.is_structured = False
@@ -159,9 +165,9 @@ class Scope:
             raise SourceError(f"The graph refers to a node {name!r} that it does not hold. Export it again.") from None
 
     def _lower(self, record: Record) -> Sequence[Lowered] | Failure:
-        self.context.records_left -= 1
-        if self.context.records_left < 0:
-            raise SourceError(f"The model has more than {MOST_RECORDS:,} nodes once its calls are inlined.")
+        self.context.records_lowered += 1
+        if self.context.records_lowered > MOST_RECORDS:
+            raise too_large()
         name = builder.current().source_name = self.prefix + record.name
         inputs = [self.value(port) for port in record.inputs]
         causes, problem, rule = failures_among(inputs), None, None

@@ -2,17 +2,15 @@
 
 import io
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tflkit.errors import SourceError, UsageError, listing
+from tflkit.errors import UsageError, listing
 from tflkit.ir import Module
 from tflkit.metadata import codec
 from tflkit.metadata.codec import Table
 
 ENTRY = "TFLITE_METADATA"
-_LARGEST_ARCHIVE = 1 << 30  # unpacked
 
 
 @dataclass(frozen=True)
@@ -36,13 +34,9 @@ def store_metadata(module: Module, metadata: Metadata) -> None:
 
 
 def _unzipped(archive: bytes) -> dict[str, bytes]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-            if sum(member.file_size for member in opened.infolist()) > _LARGEST_ARCHIVE:
-                raise SourceError("The files behind the model unpack to more than the 1 GiB that tflkit reads.")
-            return {member.filename: opened.read(member) for member in opened.infolist()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
-        raise SourceError(f"The archive behind the model is damaged: {error}.") from error
+    """The reader of the model has checked the archive, and packed it anew."""
+    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+        return {member.filename: opened.read(member) for member in opened.infolist()}
 
 
 def _zipped(files: Mapping[str, bytes]) -> bytes:

@@ -10,6 +10,8 @@ from tflkit.ir.op import Scaling
 
 BUILTINS: dict[str, Op] = {}
 
+MOST_PARTS = 100_000  # that one op may cut a tensor into
+
 ALL_INPUTS = slice(None)
 SHARED_SCALE, FREE_SCALE = Scaling.SHARED, Scaling.FREE
 ONLY_INT8 = (INT8,)
@@ -33,6 +35,10 @@ def common_dtype(values: Sequence[Value]) -> DType:
     dtypes = list(dict.fromkeys(value.dtype for value in values))
     require(len(dtypes) == 1, f"its inputs mix the types {' and '.join(map(dtype_name, dtypes))}")
     return dtypes[0]
+
+
+def require_few_parts(count: int) -> None:
+    require(0 <= count <= MOST_PARTS, f"it would make {count:,} tensors, where the limit is {MOST_PARTS:,}")
 
 
 def require(condition: object, complaint: str) -> None:

@@ -36,6 +36,7 @@ from tflkit.ops.registry import (
     rank_above,
     replaced,
     require,
+    require_few_parts,
     sizes_in,
 )
 
@@ -183,6 +184,7 @@ def PACK(*parts: Value, values_count: int, axis: int = 0) -> Type:
               5: ("2.22", input_named(0, "float16", "bfloat16"))},
 )
 def UNPACK(x: Value, *, num: int, axis: int = 0) -> list[Type]:
+    require_few_parts(num)
     dims.unify([x.shape[axis], num])
     return [x.type.with_shape(replaced(x.shape, x.axis(axis)))] * num
 
@@ -193,6 +195,7 @@ def UNPACK(x: Value, *, num: int, axis: int = 0) -> list[Type]:
     versions={2: ("1.14", INT8), 3: ("1.14", INT32), 4: ("2.3", INT16)},
 )
 def SPLIT(axis: Value, x: Value, *, num_splits: int) -> list[Type]:
+    require_few_parts(num_splits)
     if not isinstance(axis, Const):
         return [x.type.with_shape(dims.unknown() for _ in x.shape)] * num_splits
     along = x.axis(axis.item())
@@ -205,6 +208,7 @@ def SPLIT(axis: Value, x: Value, *, num_splits: int) -> list[Type]:
     versions={2: ("2.3", INT8)}, **_MOVES,
 )
 def SPLIT_V(x: Value, sizes: Value, axis: Value, *, num_splits: int) -> list[Type]:
+    require_few_parts(num_splits)
     if not isinstance(axis, Const):
         return [x.type.with_shape(dims.unknown() for _ in x.shape) for _ in range(num_splits)]
     along, lengths = x.axis(axis.item()), sizes_in(sizes)

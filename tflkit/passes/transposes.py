@@ -143,9 +143,10 @@ def _bytes_saved(region: dict[Node, None], permutation: Permutation) -> int:
     for x in inputs:
         if isinstance(x, Const):
             continue
-        if x.rank == len(permutation) and (earlier := _permutation_of(x.node)):
-            saved += _bytes_moved(x.inputs[0], earlier) if all(user in region for user in x.users) else 0
-            saved -= _bytes_moved(x.inputs[0], _then(earlier, permutation))
+        if x.rank == len(permutation) and _permutation_of(x.node):
+            source, earlier = _before_transposes(x, tuple(range(x.rank)))  # a neighbour may just have added one
+            saved += _bytes_moved(source, earlier) if all(user in region for user in x.users) else 0
+            saved -= _bytes_moved(source, _then(earlier, permutation))
         else:
             saved -= _bytes_moved(x, [axis - len(permutation) + x.rank for axis in permutation])
     for node in region:
@@ -204,7 +205,12 @@ def _permute_node(builder: Builder, node: Node, permutation: Permutation) -> Non
     builder.graph.remove_dead([*builder.created, node])
 
 
-def _transposed(x: Value, permutation: Permutation) -> Value:
+def _before_transposes(x: Value, permutation: Permutation) -> tuple[Value, Permutation]:
     while earlier := _permutation_of(x.node):
         x, permutation = x.inputs[0], _then(earlier, permutation)
+    return x, permutation
+
+
+def _transposed(x: Value, permutation: Permutation) -> Value:
+    x, permutation = _before_transposes(x, permutation)
     return x if permutation == tuple(range(x.rank)) else ops.TRANSPOSE(x, permutation)

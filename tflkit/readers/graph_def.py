@@ -129,9 +129,18 @@ class _Nodes:
             else:
                 inputs.append(self.port(tensor))
         op = node.op
+        if op.startswith("Placeholder"):
+            _check_declaration(node)
         if op in self._library.functions:  # the older way to call a function
             return Record(node.name, "StatefulPartitionedCall", inputs, after, {"f": op})
         return Record(node.name, op, inputs, after, _Attributes(node.attr))
+
+
+def _check_declaration(placeholder: Message) -> None:
+    """Other attributes go to rules, which are ready for nonsense. These become the model's inputs."""
+    for name, kind in (("dtype", "type"), ("shape", "shape")):
+        if name in placeholder.attr and not placeholder.attr[name].HasField(kind):
+            raise damaged(f"the {name} of {placeholder.name!r} is no {kind}")
 
 
 class _Attributes(Mapping[str, Any]):
@@ -145,6 +154,8 @@ class _Attributes(Mapping[str, Any]):
             raise KeyError(name)
         attribute = self._encoded[name]
         kind = attribute.WhichOneof("value")
+        if name == "_output_shapes":
+            return tuple(map(decode_shape, attribute.list.shape))
         if kind in _DECODERS:
             return _DECODERS[kind](getattr(attribute, kind))
         if kind == "placeholder":

@@ -14,7 +14,7 @@ from tflkit.readers.records import DeclaredShape
 
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
-MAX_PADDED_BYTES = 1 << 31  # for a tensor that is completed by repeating the last of several values
+MAX_PADDED_BYTES = 1 << 30  # for a tensor that is completed by repeating its last value
 
 _DATA_TYPES = POOL.FindEnumTypeByName("tensorflow.DataType").values_by_number
 _RENAMED = {"half": "float16", "float": "float32", "double": "float64"}
@@ -110,13 +110,16 @@ def _from_values(values: Array, shape: tuple[int, ...]) -> Array:
     size = math.prod(shape)
     if len(values) >= size:
         return values[:size].reshape(shape)
+    if size * values.itemsize > MAX_PADDED_BYTES:
+        raise SourceError(
+            f"A constant of {len(values)} values claims the shape {list(shape)}, which is past the limit of "
+            f"{MAX_PADDED_BYTES:,} bytes. If the model is not damaged, build that tensor with `tf.fill`."
+        )
     if not len(values):
         values = np.array([b"" if values.dtype == STRING else 0], values.dtype)
     if len(values) == 1:
         splat = np.broadcast_to(values.reshape(()), shape)
         return splat if splat.nbytes >= LARGE_BYTES else splat.copy()
-    if size * values.itemsize > MAX_PADDED_BYTES:
-        raise damaged(f"a constant of {len(values)} values claims the shape {list(shape)}")
     return np.pad(values, (0, size - len(values)), mode="edge").reshape(shape)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflkit import emit
-from tflkit.errors import ConversionError, SourceError, listing
+from tflkit.errors import ConversionError, listing
 from tflkit.ir import Const, DType, Value, builder
 from tflkit.ir.dtypes import FLOAT32, STRING, dtype_named
 from tflkit.legalize import walker
@@ -21,7 +21,6 @@ from tflkit.legalize.operands import narrowed
 from tflkit.readers.keras.config import declared_shape
 from tflkit.readers.keras.records import KerasModel, Layer, Link, damaged, leaves, mapped
 
-MOST_CALLS = 1_000_000  # counted after nested models are inlined
 NO_RULE = (
     "no rule lowers this layer, and its code is never run; lower it yourself with --plugin, "
     "or export a SavedModel from Keras and convert that"
@@ -50,7 +49,6 @@ class Context:
     model: KerasModel
     weights: dict[tuple[Layer, str], Value] = field(default_factory=dict)
     shared: walker.Context = field(default_factory=empty_context)  # holds the variables of stateful layers
-    calls_left: int = MOST_CALLS
 
 
 class Site(NamedTuple):
@@ -153,9 +151,6 @@ class Scope:
 
 def lower_call(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor] | Failure:
     """The results of one use of a layer, in the order that Keras numbers them."""
-    site.context.calls_left -= 1
-    if site.context.calls_left < 0:
-        raise SourceError(f"The model has more than {MOST_CALLS:,} layers once its inner models are inlined.")
     layer, kwargs = site.layer, dict(kwargs)
     if kwargs.get("training") is not None:
         site = site._replace(training=bool(kwargs["training"]))

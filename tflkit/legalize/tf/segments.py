@@ -9,6 +9,7 @@ from tflkit import emit, ops
 from tflkit.ir import DType, Op, Value, dims
 from tflkit.ir.dtypes import FLOAT32, FLOAT64, INT32
 from tflkit.legalize.rules import lowers
+from tflkit.ops.registry import require_few_parts
 
 _COMBINATIONS = {
     "Max": ops.UNSORTED_SEGMENT_MAX,
@@ -161,6 +162,7 @@ def ragged_bincount(splits: Value, values: Value, size: Value, weights: Value, *
 
 @lowers("DynamicPartition")
 def partition(x: Value, partitions: Value, *, num_partitions: int) -> Sequence[Value]:
+    require_few_parts(num_partitions)
     rows, ids = emit.merge_leading(x, partitions.rank), emit.merge_leading(partitions, partitions.rank)
     return [emit.gather(rows, emit.true_positions(ops.EQUAL(ids, number))) for number in range(num_partitions)]
 

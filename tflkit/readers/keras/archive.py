@@ -5,7 +5,6 @@ import json
 import re
 import struct
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,10 +18,12 @@ from tflkit.readers.keras.config import read_config
 from tflkit.readers.keras.hdf5 import Region, Store, opened_store
 from tflkit.readers.keras.records import KerasModel, damaged, parse_version
 from tflkit.readers.keras.tree import WeightTree
+from tflkit.readers.zips import ZIP_ERRORS, refuse_bomb, unpacked
 
 MOST_CONFIG_BYTES = 256 << 20
 MOST_INFLATED_BYTES = 8 << 30
 _WEIGHTS = re.compile(r"model(_\d+)?\.weights\.h5")  # one file, or numbered shards
+_UNPACK_IT = "Unpack it, and give the folder."
 _CHUNK_BYTES = 1 << 20
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
@@ -46,14 +47,15 @@ def read_zip(path: Path) -> KerasModel:
                 raise SourceError(
                     f"{str(path)!r} is an archive, but no Keras model. Unpack it, and give the model inside."
                 )
-            config, metadata = (
-                _inflated(archive, members[name], MOST_CONFIG_BYTES) for name in ("config.json", "metadata.json")
-            )
+            texts = [members["config.json"], members["metadata.json"]]
             shards = [member for name, member in members.items() if _WEIGHTS.fullmatch(name)]
+            refuse_bomb(archive, texts, MOST_CONFIG_BYTES, _UNPACK_IT)
+            refuse_bomb(archive, [shard for shard in shards if shard.compress_type], MOST_INFLATED_BYTES, _UNPACK_IT)
+            config, metadata = (unpacked(archive, text) for text in texts)
             return _model(
                 config, metadata, [stack.enter_context(_member(path, file, archive, shard)) for shard in shards]
             )
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, struct.error) as error:
+    except ZIP_ERRORS as error:
         raise damaged(f"its archive cannot be read ({error})") from error
 
 
@@ -73,20 +75,11 @@ def _member(path: Path, file: BinaryIO, archive: zipfile.ZipFile, member: zipfil
         start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
         region = Region(StableFile(path).read, start, member.file_size)
     else:
-        content = _inflated(archive, member, MOST_INFLATED_BYTES)
+        content = unpacked(archive, member)
         file = io.BytesIO(content)
         region = Region(lambda offset, size: np.frombuffer(content, np.uint8, size, offset), 0, len(content))
     with opened_store(file, region) as store:
         yield store
-
-
-def _inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) -> bytes:
-    if member.file_size > most:
-        raise SourceError(
-            f"{member.filename!r} in the archive is larger than {most:,} bytes. Unpack it, and give the folder."
-        )
-    with archive.open(member) as stream:
-        return stream.read(member.file_size + 1)
 
 
 def _model(config: bytes, metadata: bytes, stores: Sequence[Store]) -> KerasModel:

@@ -11,6 +11,7 @@ from tflkit.ir.dtypes import dtype_named
 from tflkit.readers.keras.records import Call, Layer, Link, Network, damaged, leaves, mapped
 
 DEEPEST_MODEL = 32
+MOST_CALLS = 1_000_000  # counted after nested models are inlined
 INPUT = "InputLayer"
 
 _MODELS = ("Functional", "Model", "Sequential")
@@ -28,11 +29,27 @@ _MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 def read_config(text: str | bytes, version: tuple[int, int]) -> Layer:
     try:
-        return _layer(json.loads(text, object_hook=_decoded), version, depth=0)
+        root = _layer(json.loads(text, object_hook=_decoded), version, depth=0)
     except RecursionError:
         raise _too_deep() from None
     except _MALFORMED as error:
         raise damaged(f"its description of the model is malformed ({type(error).__name__}: {error})") from error
+    if _inlined_size(root) > MOST_CALLS:
+        raise SourceError(f"The model has more than {MOST_CALLS:,} layers once its inner models are inlined.")
+    return root
+
+
+def _inlined_size(layer: Layer) -> int:
+    uses = {name: len(calls) for name, calls in layer.network.calls.items()} if layer.network else {}
+    return 1 + sum(uses.get(name, 1) * _inlined_size(part) for name, part in layer.parts.items())
+
+
+def _require_shallow(nest: Any, depth: int = 0) -> None:
+    """Later code recurses over the arguments of a call."""
+    if depth > DEEPEST_MODEL:
+        raise _too_deep()
+    for member in nest.values() if isinstance(nest, dict) else nest if isinstance(nest, list | tuple) else ():
+        _require_shallow(member, depth + 1)
 
 
 def _too_deep() -> SourceError:
@@ -86,6 +103,8 @@ def _layer(entry: Mapping[str, Any], version: tuple[int, int], depth: int) -> La
     else:
         layer.parts = {role: _layer(config.pop(role), version, depth + 1) for role in _WRAPPED if config.get(role)}
         if kind == "Bidirectional" and "backward_layer" not in layer.parts:
+            if any(part.kind == kind for part in layer.parts["layer"].walk()):  # each level would double the work
+                raise damaged("one Bidirectional layer wraps another")
             backward = layer.parts["backward_layer"] = _layer(entry["config"]["layer"], version, depth + 1)
             backward.config["go_backwards"] = not backward.config.get("go_backwards")
     return layer
@@ -123,6 +142,7 @@ def _chain(model: Layer, members: list[Layer], built_shape: Any) -> None:
 
 def _wire(model: Layer, members: list[Layer], nodes: Sequence[Sequence[Any]], version: tuple[int, int]) -> None:
     _adopt(model, members)
+    _require_shallow([nodes, model.config["input_layers"], model.config["output_layers"]])
     calls = {member.name: [_call(node, model) for node in own] for member, own in zip(members, nodes, strict=True)}
     inputs, outputs = (_linked(model.config.pop(side), model) for side in ("input_layers", "output_layers"))
 
