@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tflkit.analysis.baselines import is_file
 from tflkit.analysis.budgets import Budget
 from tflkit.errors import UsageError, unknown_name
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.readers.files import opened
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ class _Number(float):
 def read_entries(path: PathLike | None) -> list[Entry]:
     """Without a path, from the nearest budget file in this folder or above it, as far as the repository's top."""
     if path is not None:
-        file = Path(path).expanduser()
+        file = user_path(path)
         return _entries(file, _settings(file) or {})
     here = Path.cwd()
     for depth, folder in enumerate((here, *here.parents)):
@@ -70,13 +70,13 @@ def read_entries(path: PathLike | None) -> list[Entry]:
 
 def matching_files(pattern: PathLike, folder: Path) -> list[Path]:
     """A file, the `.tflite` files under a folder, or the files that match a pattern."""
-    path = folder / Path(pattern).expanduser()
+    path = folder / user_path(pattern)
     if is_file(path):
         return [path]
     if path.is_dir():
         files = [file for file in path.rglob("*") if file.suffix.lower() == ".tflite"]
     else:
-        files = [folder / name for name in glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)]  # noqa: PTH207
+        files = [folder / name for name in glob.glob(str(user_path(pattern)), root_dir=folder, recursive=True)]  # noqa: PTH207
     if files := sorted(file for file in files if not file.is_dir()):
         return files
     raise UsageError(f"No model matches {str(path)!r}. Check the path, or run `tflkit build` first.")
@@ -189,4 +189,4 @@ def _portable(path: str) -> str:
 
 
 def _placed(path: str, folder: Path) -> Path:
-    return folder / Path(_portable(path)).expanduser()
+    return folder / user_path(_portable(path))

@@ -4,12 +4,11 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tflkit import passes
 from tflkit.errors import UsageError
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
 from tflkit.legalize.request import Plugin, Request
@@ -104,7 +103,7 @@ def convert(
     if channels_last:
         pipeline.run([passes.WholeModule(passes.make_channels_last, {"names": _names(channels_last)})])
     if optimize:
-        pipeline.run(passes.OPTIMIZATIONS)
+        pipeline.run(destination.optimizations() if destination else passes.OPTIMIZATIONS)
     if optimize and for_cpu and settings.scheme not in INTEGER_SCHEMES:
         pipeline.run([passes.suit_cpu_kernels])
     report = None
@@ -131,19 +130,19 @@ def _read(source: PathLike | object, request: Request) -> Module:
         from tflkit.live import read_live
 
         return read_live(source, request)
-    if is_keras(Path(source).expanduser()):
+    if is_keras(user_path(source)):
         from tflkit.legalize.keras.model import legalize_keras
         from tflkit.readers.keras import read_keras
 
-        return legalize_keras(read_keras(Path(source).expanduser()), request)
-    if is_tflite(Path(source).expanduser()):
+        return legalize_keras(read_keras(user_path(source)), request)
+    if is_tflite(user_path(source)):
         from tflkit.loading import read_tflite
 
-        return read_tflite(Path(source).expanduser(), request)
+        return read_tflite(user_path(source), request)
     from tflkit.legalize.program import legalize_program
     from tflkit.readers import read_program
 
-    return legalize_program(read_program(Path(source).expanduser()), request)
+    return legalize_program(read_program(user_path(source)), request)
 
 
 def _read_extended(source: PathLike | object, request: Request) -> Module:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tflkit.analysis.quantities import parse_size
 from tflkit.errors import ConversionError, UsageError, listing
-from tflkit.files import PathLike, replacing
+from tflkit.files import PathLike, replacing, user_path
 from tflkit.flatbuffer.parser import parse, parse_file
 from tflkit.flatbuffer.records import ModelRecord
 from tflkit.model import Model
@@ -55,4 +55,4 @@ def export_c(
 
 
 def _records(model: Model | PathLike) -> ModelRecord:
-    return parse(bytes(model), "the model") if isinstance(model, Model) else parse_file(Path(model).expanduser())
+    return parse(bytes(model), "the model") if isinstance(model, Model) else parse_file(user_path(model))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tflkit.analysis.inspection import Inspection, inspect_records
 from tflkit.errors import ConversionError, UsageError
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.flatbuffer import is_tflite
 from tflkit.flatbuffer.parser import parse_file
 
@@ -22,7 +22,7 @@ def inspect(
     compressed: whether to work out the deflated size. Only these two options read a `.tflite` file's weights.
     target: also predict which ops run there: "cpu", "gpu", "micro", "ethos-u" or "edgetpu".
     """
-    file = Path(path).expanduser()
+    file = user_path(path)
     if is_tflite(file):
         return inspect_records(parse_file(file), duplicates=duplicates, compressed=compressed, target=target)
     source = _inspect_source(file)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflkit.errors import UsageError, listing, unknown_name
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.flatbuffer.decoding import Span
 from tflkit.flatbuffer.parser import parse_file
 from tflkit.flatbuffer.reader import read_module, refers_by_number
@@ -23,7 +23,7 @@ from tflkit.readers.records import DeclaredShape
 
 def load(path: PathLike) -> Model:
     """Read a `.tflite` file, and change nothing that it computes. Its weights stay in the file until they are used."""
-    return Model(read_module(parse_file(Path(path).expanduser())))
+    return Model(read_module(parse_file(user_path(path))))
 
 
 def read_tflite(path: Path, request: Request) -> Module:

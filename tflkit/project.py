@@ -10,7 +10,7 @@ from tflkit.analysis.budgets import Budget, check_file
 from tflkit.analysis.reports.checks import CheckReport
 from tflkit.budget_file import Entry, matching_files, read_entries
 from tflkit.errors import TflkitError, UsageError, unknown_name
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 
 
 class Built(NamedTuple):
@@ -61,7 +61,7 @@ def build(models: Iterable[PathLike] | PathLike = (), *, config: PathLike | None
     entries = {_output(entry).resolve(): entry for entry in _buildable(read_entries(config))}
     if not entries:
         raise UsageError("There is nothing to build. List a path and a source in tflkit.toml or [tool.tflkit].")
-    chosen = [Path(model).expanduser() for model in _paths(models)]
+    chosen = [user_path(model) for model in _paths(models)]
     for model in chosen:
         if model.resolve() not in entries:
             raise unknown_name("model with a source", str(model), (str(_output(each)) for each in entries.values()))
@@ -79,7 +79,7 @@ def _listed_files(entry: Entry, *, must_exist: bool) -> list[Path]:
 
 
 def _output(entry: Entry) -> Path:
-    return entry.folder / Path(entry.path).expanduser()
+    return entry.folder / user_path(entry.path)
 
 
 def _buildable(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflkit.errors import RunError, SourceError, UsageError, listing, unknown_name
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.ir import Array, Quantization, Type, dims
 from tflkit.ir.dtypes import STRING
 from tflkit.readers.files import opened
@@ -226,7 +226,7 @@ def _litert() -> ModuleType:
 def _source(model: PathLike | bytes) -> dict[str, Any]:
     if isinstance(model, bytes):
         return {"model_content": model}
-    path = Path(model).expanduser()
+    path = user_path(model)
     with opened(path) as file:
         if file.read(8)[4:] != b"TFL3":
             raise SourceError(f"{str(model)!r} is not a .tflite file. Make one with `tflkit convert`.")

@@ -1,13 +1,20 @@
 """Reading shapes and values as people type them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 _UNKNOWN_SIZES = {"?", "-1", "none", "null"}
+
+
+def expanded(path: str | Path) -> Path:
+    """Unlike `Path.expanduser`, it takes a `~` that names no home folder for part of the name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def named_shapes(arguments: Iterable[str]) -> dict[str, list[int | None] | None]:

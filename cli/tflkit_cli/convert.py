@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tflkit
-from tflkit_cli.arguments import named_shapes, named_values
+from tflkit_cli.arguments import expanded, named_shapes, named_values
 from tflkit_cli.quantization import progress_bar, quantization_options, report_text
 from tflkit_cli.terminal import printable
 
@@ -44,7 +44,7 @@ def command(
     model = tflkit.convert(
         source, inputs=named_shapes(inputs), constants=named_values(constants), progress=progress_bar, **options
     )
-    out = (out or _default_output(source)).expanduser()
+    out = expanded(out or _default_output(source))
     if verify:
         from tflkit_cli.verify import verify_conversion
 
@@ -72,7 +72,7 @@ def summary(model: "tflkit.Model", path: Path) -> str:
 
 
 def _default_output(source: Path) -> Path:
-    source = source.expanduser().resolve()
+    source = expanded(source).resolve()
     named = source.parent if source.stem == "saved_model" and source.is_file() else source
     out = Path(f"{named.name if named.is_dir() else named.stem}.tflite")
     if out.resolve() == source:

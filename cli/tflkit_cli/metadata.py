@@ -10,6 +10,7 @@ import click
 
 import tflkit
 from tflkit_cli import running
+from tflkit_cli.arguments import expanded
 from tflkit_cli.terminal import printable
 
 _FORMAT_VERSION = 1
@@ -29,7 +30,7 @@ def _renames(context: click.Context, parameter: click.Parameter, arguments: Sequ
 
 
 def _labels(context: click.Context, parameter: click.Parameter, arguments: Sequence[str]) -> Any:
-    named = [("", "", text) if Path(text).expanduser().exists() else text.rpartition("=") for text in arguments]
+    named = [("", "", text) if expanded(text).exists() else text.rpartition("=") for text in arguments]
     return {output.strip() or None: Path(file.strip()) for output, _, file in named} or None
 
 

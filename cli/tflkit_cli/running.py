@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from tflkit_cli.arguments import named_shapes
+from tflkit_cli.arguments import expanded, named_shapes
 
 
 def _data(context: click.Context, parameter: click.Parameter, arguments: Sequence[str]) -> Any:
     """One file for all inputs, or `NAME=FILE` for each."""
     if not arguments:
         return None
-    if len(arguments) == 1 and ("=" not in arguments[0] or Path(arguments[0]).expanduser().exists()):
+    if len(arguments) == 1 and ("=" not in arguments[0] or expanded(arguments[0]).exists()):
         return Path(arguments[0])
     if not all("=" in argument for argument in arguments):
         raise click.BadParameter("give one file for all inputs, or NAME=FILE for each")

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 from tflkit.errors import SourceError, UsageError
+from tflkit.files import user_path
 from tflkit.flatbuffer.parser import parse, parse_file
 from tflkit.flatbuffer.records import ModelRecord
 
@@ -11,7 +12,7 @@ from tflkit.flatbuffer.records import ModelRecord
 def read_baseline(baseline: str, model: Path) -> ModelRecord | None:
     """From a file, `REVISION:PATH`, or the model's own path in `REVISION`. None if the model is newer than that."""
     if is_file(baseline):
-        return parse_file(Path(baseline).expanduser())
+        return parse_file(user_path(baseline))
     model = model.parent.resolve() / model.name
     if model.is_symlink():  # Git holds the link's text, not the model
         model = model.resolve()
@@ -43,7 +44,7 @@ def read_baseline(baseline: str, model: Path) -> ModelRecord | None:
 
 def is_file(path: str | Path) -> bool:
     try:
-        return Path(path).expanduser().is_file()
+        return user_path(path).is_file()
     except (OSError, RuntimeError):  # a revision need not be a possible path
         return False
 

@@ -12,7 +12,7 @@ from tflkit.analysis.inspection import Inspection, inspect_records, layer_names,
 from tflkit.analysis.interface import interface_changes
 from tflkit.analysis.storage import account
 from tflkit.errors import UsageError
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.flatbuffer.archive import standalone_archive
 from tflkit.flatbuffer.decoding import Span
 from tflkit.flatbuffer.parser import parse_file, reporting_damage
@@ -66,10 +66,10 @@ class Difference(NamedTuple):
 
 def diff(old: PathLike, new: PathLike) -> Difference:
     """Compare two `.tflite` files. `old` may also be a Git revision, or `REVISION:PATH`."""
-    path = Path(new).expanduser()
+    path = user_path(new)
     after = parse_file(path)
     names_file = is_file(Path(old)) or (str(old).lower().endswith(".tflite") and ":" not in str(old))
-    before = parse_file(Path(old).expanduser()) if names_file else read_baseline(str(old), path)
+    before = parse_file(user_path(old)) if names_file else read_baseline(str(old), path)
     if before is None:
         raise UsageError(f"The revision {str(old)!r} has no {path.name!r}. Name the older file as REVISION:PATH.")
     was, now = inspect_records(before), inspect_records(after)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tflkit.errors import UsageError, listing, unknown_name
-from tflkit.files import PathLike, replacing
+from tflkit.files import PathLike, replacing, user_path
 from tflkit.ir import Array, Dim, Type, dims
 from tflkit.ir.dtypes import BOOL, FLOAT32, STRING, UINT8, is_float
 from tflkit.readers.files import opened
@@ -27,12 +27,12 @@ _UNNAMED = ""
 
 def named_arrays(data: Data) -> dict[str, Array]:
     if isinstance(data, str | FilePath):
-        return _read(Path(data).expanduser())
+        return _read(user_path(data))
     if not isinstance(data, Mapping):
         return {_UNNAMED: np.asarray(data)}
     arrays = {}
     for name, content in data.items():
-        found = _read(Path(content).expanduser()) if isinstance(content, FilePath) else {name: np.asarray(content)}
+        found = _read(user_path(content)) if isinstance(content, FilePath) else {name: np.asarray(content)}
         if len(found) != 1:
             raise UsageError(f"{str(content)!r} holds {len(found)} arrays, but the input {name!r} takes one.")
         [arrays[name]] = found.values()

@@ -13,6 +13,7 @@ from tflkit.errors import UsageError, listing
 from tflkit.execution import REPORT_FORMAT, feeds
 from tflkit.execution.feeds import Data, Shapes
 from tflkit.execution.run import Runnable, load_runner, real_outputs
+from tflkit.files import user_path
 from tflkit.ir import Array, Type, dims
 from tflkit.ir.dtypes import is_float
 from tflkit.readers.files import opened
@@ -83,7 +84,7 @@ def verify(
             return feeds.seeded_inputs(types, shapes or {}, samples, seed)
         return [{name: feeds.real(array, types[name]) for name, array in feeds.given_inputs(inputs, types).items()}]
 
-    path = Path(against).expanduser() if isinstance(against, str | FilePath) else None
+    path = user_path(against) if isinstance(against, str | FilePath) else None
     if path and path.suffix.lower() == ".npz":
         if inputs is not None:
             raise UsageError("A recording brings its own inputs. Leave out the others.")

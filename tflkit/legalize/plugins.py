@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from tflkit.errors import ConversionError, TflkitError, UsageError
+from tflkit.files import user_path
 from tflkit.ir import Value
 from tflkit.legalize.request import Plugin
 
@@ -62,7 +63,7 @@ def call_rule(rule: Callable[..., Any], inputs: Sequence[Any], attributes: Mappi
 
 
 def _rules_in(plugin: Plugin) -> Iterator[Callable[..., Any]]:
-    source = _run(Path(plugin).expanduser()) if isinstance(plugin, str | os.PathLike) else plugin
+    source = _run(user_path(plugin)) if isinstance(plugin, str | os.PathLike) else plugin
     members = vars(source).values() if isinstance(source, ModuleType) else [source]
     rules = [member for member in members if inspect.isfunction(member) and hasattr(member, _CLAIMS)]
     if not rules:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tflkit.errors import UsageError
-from tflkit.files import PathLike
+from tflkit.files import PathLike, user_path
 from tflkit.ir import Module
 from tflkit.loading import load
 from tflkit.metadata import codec
@@ -80,7 +80,7 @@ def with_metadata(
         if vocabulary is not None:
             subject.tokenize(pack(vocabulary, "".join(_lines(vocabulary)).encode()))
     for path in files:
-        if (file_name := pack(path, read_file(Path(path).expanduser()))) not in codec.file_names(table):
+        if (file_name := pack(path, read_file(user_path(path)))) not in codec.file_names(table):
             table.setdefault("associated_files", []).append({"name": file_name})
     replaced = set(referred_to) - set(codec.file_names(table))
     kept = {file_name: content for file_name, content in packed.items() if file_name not in replaced}
@@ -123,7 +123,7 @@ def _numbers(given: Sequence[float] | float | None, default: float) -> list[floa
 
 
 def _text(path: PathLike) -> str:
-    content = read_file(Path(path).expanduser())
+    content = read_file(user_path(path))
     try:
         return content.decode(
             "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

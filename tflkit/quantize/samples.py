@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflkit.errors import SourceError, UsageError, listing
+from tflkit.files import user_path
 from tflkit.ir import Array, Module, Signature, Value, dims
 from tflkit.ir.dtypes import STRING, dtype_name
 from tflkit.quantize.images import IMAGE_SUFFIXES, read_image
@@ -60,7 +61,7 @@ def _items(source: Any, signatures: Sequence[Signature], settings: Settings) -> 
     keys = {signature.key for signature in signatures}
     source = source() if callable(source) else source
     if isinstance(source, str | PathLike):
-        yield from _files(Path(source).expanduser(), signatures[0], settings)
+        yield from _files(user_path(source), signatures[0], settings)
     elif isinstance(source, Mapping) and source and source.keys() <= keys - signatures[0].inputs.keys():
         for key, part in source.items():
             addressee = [signature for signature in signatures if signature.key == key]
