@@ -78,7 +78,8 @@ def with_metadata(
             lines = _lines(path)
             subject.label(output, pack(path, "".join(lines).encode()), len(lines))
         if vocabulary is not None:
-            subject.tokenize(pack(vocabulary, "".join(_lines(vocabulary)).encode()))
+            lines = _numbered(_lines(vocabulary)) if subject.takes_whole_words else _lines(vocabulary)
+            subject.tokenize(pack(vocabulary, "".join(lines).encode()))
     for path in files:
         if (file_name := pack(path, read_file(user_path(path)))) not in codec.file_names(table):
             table.setdefault("associated_files", []).append({"name": file_name})
@@ -136,3 +137,13 @@ def _lines(path: PathLike) -> list[str]:
     """Readers on devices would keep a byte order mark or a carriage return as part of a word."""
     text = _text(path).replace("\r\n", "\n").replace("\r", "\n")
     return [f"{line}\n" for line in text.rstrip(" \t\n").split("\n")]
+
+
+def _numbered(lines: list[str]) -> list[str]:
+    """The word tokenizer crashes on any line but `WORD ID`."""
+    words = [line.split() for line in lines]
+    if all(len(parts) == 2 and parts[1].isdecimal() for parts in words):
+        return [f"{word} {number}\n" for word, number in words]
+    if any(len(parts) > 1 for parts in words):
+        raise UsageError("Each line of the vocabulary should be one word, or each a word and its id.")
+    return [f"{parts[0]} {number}\n" for number, parts in enumerate(words) if parts]

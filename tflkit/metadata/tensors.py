@@ -92,12 +92,16 @@ class Subject:
         if "content" not in chosen.table:
             _set_content(chosen.table, "FeatureProperties", {})
 
+    @property
+    def takes_whole_words(self) -> bool:
+        return len(self.inputs) == 1
+
     def tokenize(self, file_name: str) -> None:
         """One input of ids takes whole words. Three take BERT's word pieces, and need the names that it expects."""
         vocabulary = {"vocab_file": [{"name": file_name, "type": "VOCABULARY"}]}
         if len(self.inputs) not in (1, 3) or any(tensor.value.dtype != INT32 for tensor in self.inputs):
             raise UsageError("A vocabulary suits a model with one int32 input of word ids, or with the three of BERT.")
-        if len(self.inputs) == 1:
+        if self.takes_whole_words:
             options = {"delim_regex_pattern": _WORD_DELIMITER, **vocabulary}
             _set_step(self.inputs[0].table, "process_units", "RegexTokenizerOptions", options)
             return

@@ -7,11 +7,11 @@ from tflkit.passes.outputs import copy
 _OF_REGIONS = (ops.WHILE, ops.IF, ops.DYNAMIC_UPDATE_SLICE)
 
 
-def optimize_regions(module: Module) -> None:
+def optimize_regions(module: Module, *, for_speed: bool = True) -> None:
     if any(node.op in _OF_REGIONS for graph in module.roots for node in graph.nodes):
         from tflkit.passes.loops import optimize_loops  # most models have none
 
-        optimize_loops(module)
+        optimize_loops(module, for_speed=for_speed)
 
 
 def separate_region_results(graph: Graph) -> None:

@@ -11,10 +11,10 @@ from tflkit.errors import SourceError
 from tflkit.flatbuffer import ALIGNMENT
 from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.parser import parse
-from tflkit.flatbuffer.records import ModelRecord, TensorRecord
+from tflkit.flatbuffer.records import ModelRecord, OperatorRecord, TensorRecord
 from tflkit.flatbuffer.writer import write_module
 from tflkit.ir import Module
-from tflkit.targets.micro_kernels import aligned, kept_bytes, scratch_sizes
+from tflkit.targets.micro_kernels import REDUCTIONS, aligned, kept_bytes, scratch_sizes
 from tflkit.targets.packing import UNPLANNED, Buffer, as_on_device, best_offsets, extent
 from tflkit.targets.placement import Arena
 
@@ -23,6 +23,7 @@ _PLAN_VERSION = 1
 _PLAN_HEADER = 3
 _MOST_STEPS = 200_000  # a subgraph counts once for each call
 _DEEPEST_CALLS = 64
+_MARGIN = 50  # a share of the tail, whose padding depends on the order of allocations
 
 # The sizes of the interpreter's own records, with 64-bit pointers.
 _INTERPRETER = 528
@@ -43,7 +44,8 @@ def arena_size(model: ModelRecord) -> Arena:
     head = extent(buffers, as_on_device(buffers))
     tail = aligned(_INTERPRETER + sum(_lasting(model, {buffer.tensor for buffer in buffers})))
     is_complete = all(operator.op != "CUSTOM" or operator.label == "ethos-u" for operator in model.operators())
-    return Arena(head, tail, aligned(max(head, _setting_up(model, buffers))) + tail, is_complete)
+    total = max(head, _setting_up(model, buffers)) + tail + tail // _MARGIN
+    return Arena(head, tail, aligned(total), is_complete)
 
 
 def plan_memory(module: Module) -> Arena:
@@ -174,14 +176,12 @@ def _full_tensor(tensor: TensorRecord) -> int:
 def _setting_up(model: ModelRecord, buffers: Sequence[Buffer]) -> int:
     """What the head must hold before the model runs: first the ops' tensors, one op at a time, and then the planner."""
     scratch = sum(buffer.tensor is None for buffer in buffers)
-    preparing = max(
-        (
-            sum(_full_tensor(subgraph.tensors[at]) for at in (*operator.inputs, *operator.outputs) if at >= 0)
-            for subgraph in model.subgraphs
-            for operator in subgraph.operators
-        ),
-        default=0,
-    )
+    preparing = max((_preparing(op, each.tensors) for each in model.subgraphs for op in each.operators), default=0)
     planning = _PLANNING_TENSOR * (len(_all_tensors(model)) + scratch) + _PLANNING_BUFFER * len(buffers)
     most = _SCRATCH_REQUEST * (scratch + _SPARE_REQUESTS) + max(preparing, planning) + ALIGNMENT
     return most - _interface(model)  # which joins the tail only afterwards
+
+
+def _preparing(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> int:
+    copies = 2 if operator.op in REDUCTIONS else 1  # these kernels ask for their tensors twice
+    return copies * sum(_full_tensor(tensors[at]) for at in (*operator.inputs, *operator.outputs) if at >= 0)

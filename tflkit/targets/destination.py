@@ -11,12 +11,11 @@ from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite
 from tflkit.ir.dtypes import INT8, INT16
 from tflkit.ir.rewrite import Replacement
 from tflkit.legalize.request import Request
-from tflkit.passes.conform import conform
 from tflkit.passes.fused_activations import fuse
 from tflkit.passes.loops import unroll_loops
-from tflkit.passes.outputs import separate_outputs
-from tflkit.passes.regions import separate_region_results
+from tflkit.passes.regions import optimize_regions
 from tflkit.passes.reshapes import collapse_reshapes
+from tflkit.passes.storage import unfold_grown_constants
 from tflkit.quantize.settings import Settings
 from tflkit.readers.records import DeclaredShape
 from tflkit.targets import half_precision, target_named
@@ -85,7 +84,15 @@ class Destination:
 
     def first_passes(self) -> list[passes.Pass]:
         """These go before the optimizer."""
-        return [passes.WholeModule(unroll_loops)] if self.target.static else []
+        return [passes.WholeModule(unroll_loops)] if self.target.static and "WHILE" not in self.target.ops else []
+
+    def optimizations(self) -> list[passes.Pass]:
+        """On a microcontroller each op costs memory, so loops stay loops if they can."""
+        if self.target.host is not None:
+            return list(passes.OPTIMIZATIONS)
+        keep_loops = passes.WholeModule(optimize_regions, {"for_speed": False})
+        steps = [keep_loops if step == passes.WholeModule(optimize_regions) else step for step in passes.OPTIMIZATIONS]
+        return [*steps, passes.WholeModule(self._unroll_refused_loops)]
 
     def float_passes(self) -> list[passes.Pass]:
         """These go before quantization, so that it sees the ops that will run."""
@@ -93,7 +100,8 @@ class Destination:
 
     def last_passes(self) -> list[passes.Pass]:
         """These follow the passes that every model needs."""
-        fitting: list[passes.Pass] = [self._fit_to_target, conform, separate_region_results, separate_outputs]
+        again = (step for step in passes.FITTING if step != passes.WholeModule(unfold_grown_constants))
+        fitting = [self._fit_to_target, *again]
         return [*fitting, order_for_memory] if self.target.is_microcontroller else fitting
 
     def finish(self, module: Module) -> Placement:
@@ -117,6 +125,12 @@ class Destination:
             ]
             raise ConversionError(f"Runtime {self.release} cannot load the model: {'; '.join(needs)}. Raise --runtime.")
 
+    def _unroll_refused_loops(self, module: Module) -> None:
+        """Unrolling folds away integer arithmetic on a loop's counter, for which there are few kernels."""
+        nodes = (node for graph in module.graphs() if graph not in module.roots for node in graph.nodes)
+        if any(self._is_refused(node) and not all(x.is_float and x.is_static for x in node.outputs) for node in nodes):
+            passes.Pipeline(module).run([passes.WholeModule(unroll_loops), *passes.OPTIMIZATIONS])
+
     def _before_quantizing(self, graph: Graph) -> None:
         def is_refused(node: Node) -> bool:
             is_tabulated = self.target.host is None and node.op is ops.GELU  # which keeps it exact
@@ -129,9 +143,9 @@ class Destination:
     def _fit_to_target(self, graph: Graph) -> None:
         forms = [*FORMS, compute_in_float] if self.target.host is None and not self.integer_only else FORMS
         rules = [*(_guarded(form, self._is_refused) for form in forms), collapse_reshapes]
-        rewrite(graph, rules, merge_and_fold=self.target.static)
-        if self.target.name == "gpu":
-            rewrite(graph, half_precision.RULES)
+        if any(map(self._is_refused, graph.nodes)):
+            rewrite(graph, rules, merge_and_fold=self.target.static)
+        if self.target.half_precision and rewrite(graph, half_precision.RULES, merge_and_fold=False):
             rewrite(graph, rules)
 
     def _is_too_new(self, node: Node) -> bool:

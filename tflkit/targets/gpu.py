@@ -159,4 +159,15 @@ _VITAL = [
     Limit(lambda node: not any(isinstance(x, State) for x in node.inputs), "it takes no tensors that hold state"),
 ]
 
-TARGET = Target("gpu", "the GPU", _OPS, _GENERAL, _NEWEST_VERSIONS, _VITAL, FAULTS, takes="largest", int16=False)
+TARGET = Target(
+    "gpu",
+    "the GPU",
+    _OPS,
+    _GENERAL,
+    _NEWEST_VERSIONS,
+    _VITAL,
+    FAULTS,
+    takes="largest",
+    half_precision=True,
+    int16=False,
+)

@@ -22,8 +22,10 @@ def _pads_rightly(node: Node) -> bool:
 
 
 def _spares_the_channels(node: Node) -> bool:
-    rank = node.inputs[0].rank
-    return rank == 1 or all(axis % rank < rank - 1 for axis in numbers(node.inputs[1]))
+    """It keeps channels in fours."""
+    x, axes = node.inputs
+    depth = dims.smallest(x.shape[-1]) if x.rank > 1 else 1
+    return depth < 4 or depth % 4 == 0 or all(axis % x.rank < x.rank - 1 for axis in numbers(axes))
 
 
 def _widens_no_layer(node: Node) -> bool:
@@ -57,6 +59,7 @@ FAULTS = {
     **each("ADD MUL", _ALIGNED, Limit(_widens_no_layer, "it does not broadcast a layer's result against a constant")),
     **each("SPLIT SPLIT_V", Limit(_is_not_rejoined, "it ignores how the parts are joined again")),
     **each("SELECT_V2", Limit(lambda node: node.inputs[0].rank in (0, node.output.rank), "it misaligns the condition")),
+    "BATCH_MATMUL": [Limit(lambda node: len(set(node.inputs)) == 2, "it aborts on a tensor times itself")],
     "BITCAST": [Limit(lambda node: node.inputs[0].rank == node.output.rank, "it mixes up the parts of an element")],
     "CONV_2D": [
         Limit(
@@ -74,7 +77,7 @@ FAULTS = {
     "FULLY_CONNECTED": [_AS_ROWS, Limit(lambda node: is_constant(node.inputs[1]), "it misreads computed weights")],
     "LEAKY_RELU": [Limit(lambda node: 0 <= node.options.get("alpha", 0) <= 1, "it needs a slope from 0 to 1")],
     "ONE_HOT": [Limit(lambda node: node.inputs[0].rank < 3, "it mistakes the axes of the indices")],
-    "REVERSE_V2": [Limit(_spares_the_channels, "it scrambles a reversed last axis")],
+    "REVERSE_V2": [Limit(_spares_the_channels, "it scrambles a reversed last axis that is no multiple of 4")],
     "SOFTMAX": [_AS_ROWS],
     "TOPK_V2": [Limit(lambda node: dims.product(node.inputs[0].shape[:-1]) == 1, "it mixes up several rows")],
     "TRANSPOSE_CONV": [Limit(_pads_rightly, "it shifts the result by a pixel")],

@@ -2,6 +2,7 @@
 
 from tflkit.ir import ABSENT, Node
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32
+from tflkit.ops.registry import per_axis
 from tflkit.targets.target import (
     SAME_SCALES,
     Limit,
@@ -44,6 +45,7 @@ _TO_16 = types(FLOAT32, INT8, INT16)
 _TO_32 = types(FLOAT32, INT8, INT16, INT32)
 _TO_64 = types(FLOAT32, INT8, INT16, INT32, INT64)
 _ANY = types(FLOAT32, INT8, INT16, INT32, INT64, BOOL)
+_SLICEABLE = types(FLOAT32, INT8, INT16, INT32, BOOL)
 _NOT_HYBRID = Limit(lambda node: not is_hybrid(node), "it takes no integer weights with float data")
 _PARAMETER = (constant("parameters", 1), types(INT32, of=lambda node: node.inputs[1:2]))
 _INT32_INDICES = types(INT32, of=lambda node: node.inputs[1:])
@@ -65,7 +67,8 @@ _OPS = {
     **each("GREATER GREATER_EQUAL LESS LESS_EQUAL", _TO_64, rank_up_to(4)),
     **each("EQUAL NOT_EQUAL", _ANY, rank_up_to(4)),
     **each("GATHER GATHER_ND", _TO_8, _INT32_INDICES),
-    **each("SLICE STRIDED_SLICE", types(FLOAT32, INT8, INT16, INT32, BOOL), constant("bounds", 1, 2, 3)),
+    "SLICE": [_SLICEABLE],
+    "STRIDED_SLICE": [_SLICEABLE, constant("bounds", 1, 2, 3)],
     **each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL", types(BOOL)),
     **each("BROADCAST_TO RESHAPE REVERSE_V2", constant("parameters", 1)),
     **each("ASSIGN_VARIABLE BROADCAST_ARGS CALL_ONCE EMBEDDING_LOOKUP IF READ_VARIABLE SHAPE SQUEEZE VAR_HANDLE WHILE"),
@@ -79,7 +82,7 @@ _OPS = {
         Limit(lambda node: len(node.inputs) <= MOST_JOINED, f"it joins at most {MOST_JOINED} tensors"),
         option_in("fused_activation_function", [None], "it fuses no activation here"),
     ],
-    "DEQUANTIZE": [types(INT8, INT16, UINT8)],
+    "DEQUANTIZE": [types(INT8, INT16, UINT8), Limit(lambda node: not per_axis(0)(node), "it takes only one scale")],
     "FILL": [_TO_64, constant("shape", 0)],
     "QUANTIZE": [types(FLOAT32, INT8, INT16, INT32, UINT8)],
     "SPLIT": [_TO_32, constant("axis", 0)],

@@ -8,6 +8,8 @@ from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.options import type_name
 from tflkit.flatbuffer.records import OperatorRecord, TensorRecord
 
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
+
 _POINTER = 8
 _INT = 4
 _SOFTMAX_TABLE = 2 * 513
@@ -22,10 +24,11 @@ _RECORDS = {
     16: "GATHER_ND LOGISTIC RELU6 SELECT_V2 SPACE_TO_BATCH_ND TANH",
     20: "L2_NORMALIZATION CALL_ONCE ASSIGN_VARIABLE",
     24: "IF WHILE",
-    32: "ABS EQUAL GREATER GREATER_EQUAL HARD_SWISH LESS LESS_EQUAL NOT_EQUAL PRELU QUANTIZE RELU RSQRT VAR_HANDLE",
+    32: """ABS DEQUANTIZE EQUAL GREATER GREATER_EQUAL HARD_SWISH LESS LESS_EQUAL NOT_EQUAL PRELU QUANTIZE RELU RSQRT
+        VAR_HANDLE""",
     36: "DEPTH_TO_SPACE DIV LEAKY_RELU RESHAPE SPACE_TO_DEPTH SQUEEZE",
     40: "GATHER L2_POOL_2D",
-    48: "DEQUANTIZE EMBEDDING_LOOKUP LOG_SOFTMAX",
+    48: "EMBEDDING_LOOKUP LOG_SOFTMAX",
     52: "CUMSUM MIRROR_PAD MUL",
     64: "ADD_N PAD PADV2",
     72: "ADD AVERAGE_POOL_2D MAX_POOL_2D SUB",
@@ -75,7 +78,7 @@ def scratch_sizes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> 
             return [element_count(weights)] if type_name(weights.type_code) == "int4" else []
         case "TRANSPOSE_CONV", _ if accumulator:
             return [accumulator * element_count(result)]
-        case "MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN" | "REDUCE_ALL", [x, axes]:
+        case name, [x, axes] if name in REDUCTIONS:
             sums = [_INT * element_count(result)] if accumulator and operator.op in ("MEAN", "SUM") else []
             return [*sums, _INT * len(x.shape), _INT * element_count(axes)]
         case "MIRROR_PAD", [x, _]:

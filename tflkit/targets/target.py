@@ -36,6 +36,7 @@ class Target:
     takes: Literal["all", "largest", "first"] = "all"  # of the partitions that it could run
     static: bool = True  # every shape must be fixed
     integer: bool = False  # it has no float kernels
+    half_precision: bool = False  # it computes float32 ops in float16
     int16: bool = True  # it runs 16-bit activations
     hybrid: bool = True  # it runs float ops whose weights have a smaller type
 

@@ -18,7 +18,7 @@ _MOST_WEIGHT_BYTES_WORTH_UNROLLING = 8 << 20  # XNNPACK packs the weights anew f
 _MOST_NODES_UNROLLED = 200_000
 
 
-def optimize_loops(module: Module) -> None:
+def optimize_loops(module: Module, *, for_speed: bool = True) -> None:
     """Drop what nothing reads, move work out of loops, unroll short ones, and spare long ones their copying."""
     regions = list(_regions(module))
     for graph, node in regions:  # outer ones first, since what they drop is no longer needed of inner ones
@@ -29,7 +29,7 @@ def optimize_loops(module: Module) -> None:
             loop = Loop(graph, node)
             hoist(loop)
             prune_loop(loop)
-            if not unroll(loop, _steps_worth_unrolling(loop)):
+            if for_speed and not unroll(loop, _steps_worth_unrolling(loop)):
                 write_in_blocks(loop)
     for graph in module.graphs():
         rewrite(graph, [join_written_rows], merge_and_fold=False)

@@ -12,6 +12,8 @@ from tflkit.targets.gpu import MOST_AXES
 from tflkit.targets.gpu_faults import leading_paddings
 from tflkit.targets.target import is_constant, is_padded, strides
 
+_COMBINING = [op for op in ops.BUILTINS.values() if op.elementwise and op.data != slice(1)]
+
 
 def _with_rank(x: Value, rank: int) -> Value:
     return emit.reshape(x, (1,) * (rank - x.rank) + x.static_shape)
@@ -56,7 +58,15 @@ def one_hot_of_list(node: Node) -> Value | None:
     return emit.move_axis(emit.reshape(rows, (*indices.shape, rows.shape[-1])), -1, axis)
 
 
-@rewrites(*(op for op in ops.BUILTINS.values() if op.elementwise and op.data != slice(1)), quantized=True)
+@rewrites(*_COMBINING, ops.BATCH_MATMUL, quantized=True)
+def copy_repeated_operand(node: Node) -> Value | None:
+    match node.inputs:
+        case [x, y] if x is y and x.dtype != BOOL and node.op not in (ops.ADD, ops.MUL):
+            return node.rebuilt(x, ops.TILE(x, [1] * x.rank) if x.quantization else x * 1)
+    return None
+
+
+@rewrites(*_COMBINING, quantized=True)
 def align_operands(node: Node) -> Value | None:
     rank = node.output.rank
     short = [x for x in node.inputs if x.rank < rank <= MOST_AXES and x.dtype in (BOOL, INT32) and x.rank]
@@ -127,6 +137,7 @@ FORMS = (
     plain_sums_over_image,
     update_image,
     one_hot_of_list,
+    copy_repeated_operand,
     align_operands,
     reverse_by_gathering,
     crop_in_place_of_padding,

@@ -1,0 +1,193 @@
+"""Each form keeps the answers, leaves nothing that its destination refuses, and stays away where it is not needed."""
+
+import numpy as np
+import pytest
+
+import tflkit
+from tests.support.backends import Call, needs_device_tools, needs_gpu, on_gpu, on_micro
+from tests.support.graphs import build, finished, floats, integers
+from tests.support.runtimes import assert_close, op_names, run, runtime_of
+from tests.targets.fitting import fitted
+from tests.targets.single_ops import SLIDE, single
+from tflkit import emit, ops, passes
+from tflkit.ir.dtypes import BOOL, FLOAT32, INT32
+from tflkit.targets.destination import Destination
+
+X, ROWS, IMAGE, FLAT = floats(2, 3, 4), floats(3, 4), floats(1, 4, 6, 4), floats(2, 24)
+IDS = integers(2, 3, low=0, high=3)
+
+
+def with_five_axes(function):
+    return lambda x: emit.reshape(function(emit.reshape(x, [2, 2, 3, 2, 2])), [1, -1])
+
+
+def upsampled(x, **options):
+    return ops.TRANSPOSE_CONV(
+        [1, 6, 6, 2], floats(2, 3, 3, 4), x, floats(2), padding="SAME", stride_h=2, stride_w=2, **options
+    )
+
+
+# Of these, the accelerator takes the node as it is, and gets it wrong.
+GPU_FAULTS = {
+    "pad": (lambda x: emit.pad(x, [[1, 0], [0, 1], [0, 0]]), X),
+    "cumsum": (lambda x: ops.CUMSUM(x, 0, exclusive=True, reverse=True), ROWS),
+    "reverse": (lambda x: emit.flip(x, 1), floats(2, 5)),
+    "vector softmax": (emit.softmax, floats(5)),
+    "steep leaky relu": (lambda x: ops.LEAKY_RELU(x, alpha=1.5), X),
+    "transposed convolution": (upsampled, floats(1, 3, 3, 4)),
+    "split and join": (lambda x: emit.concat(emit.split(x, 4, 1), 0), ROWS),
+    "widened layer": (lambda x: ops.FULLY_CONNECTED(x, floats(1, 4), None) + floats(2), floats(1, 4)),
+    "integer constant": (lambda x: x + np.int32([1, 20, 300]), IDS),
+    "computed weights": (lambda x, w: ops.FULLY_CONNECTED(x, w, floats(2)), ROWS, floats(2, 4)),
+    "update": (ops.DYNAMIC_UPDATE_SLICE, ROWS, floats(1, 2), np.int32([2, 1])),
+    "one hot": (lambda i: ops.ONE_HOT(i, 4, 1.0, 0.0, axis=-1), IDS[None]),
+    "select": (lambda x, y: emit.where(y > 0, x, 1.0), X, floats(3, 1)),
+}
+GPU_REFUSALS = {
+    "gather": (lambda i: ops.GATHER(ROWS, i), IDS),
+    "batched gather": (lambda x, i: ops.GATHER(x, i, axis=1, batch_dims=1), X, IDS),
+    "gather_nd": (ops.GATHER_ND, X, np.int32([[1, 2], [0, 1]])),
+    "squeeze": (lambda x: ops.SQUEEZE(ops.TANH(x), squeeze_dims=(0,)), IMAGE),
+    "backward slice": (lambda x: x[1, ::-2], X),
+    "mirror": (lambda x: emit.pad(x, [[0, 0], [2, 1], [1, 0], [0, 0]], mode="SYMMETRIC"), IMAGE),
+    "broadcast product": (ops.BATCH_MATMUL, floats(2, 1, 3, 4), floats(2, 3, 4, 2)),
+    "constant on the left": (lambda x: ops.BATCH_MATMUL(floats(5, 3), x), ROWS),
+    "choices": (lambda x, y: emit.where(x > 0, x, y), X, floats(4)),
+    "old select": (lambda x: ops.SELECT(np.array([True, False]), x, x * 2) + ops.LOG_SOFTMAX(x), X),
+    "twice the same": (lambda x: ops.BATCH_MATMUL(x, x, adj_y=True) + emit.total(x / x), X),
+    "l2": (ops.L2_NORMALIZATION, X),
+    "smallest": (lambda x: ops.ARG_MIN(x, 1, output_type=INT32), X),
+    "scalar": (lambda x: x - emit.mean(x), X),
+    "one slope": (lambda x: ops.PRELU(x, [0.25]), X),
+    "blocks": (lambda x: ops.SPACE_TO_BATCH_ND(x, [2, 2], [[0, 0], [0, 0]]), IMAGE),
+    "5 axes, transposed": (with_five_axes(lambda x: ops.TRANSPOSE(x, [4, 2, 0, 3, 1])), FLAT),
+    "5 axes, reduced": (with_five_axes(lambda x: ops.MEAN(x * floats(3, 1, 2), [0, 2, 3])), FLAT),
+    "5 axes, joined": (with_five_axes(lambda x: emit.softmax(emit.concat([x, ops.TANH(x)], 2))), FLAT),
+    "5 axes, cut": (with_five_axes(lambda x: ops.GATHER(emit.split(x, [1, 2], 2)[1], [1, 1], axis=3)), FLAT),
+}
+MICRO = {
+    "gelu": (lambda x: [ops.GELU(x * 3), ops.GELU(x * 3, approximate=True)], X),
+    "clamps": (lambda x: [ops.RELU_0_TO_1(x), ops.RELU_N1_TO_1(x), ops.SIGN(x)], X),
+    "powers": (lambda x: [ops.POW(x, 3.0), ops.POW(ops.ABS(x), 0.3), ops.POW(2.0, x), ops.POW(x + 9, -2.0)], X),
+    "tile": (lambda x: ops.TILE(x, [1, 23, 2]), X),
+    "one hot": (lambda i: [ops.ONE_HOT(i, 4, 1.0, 0.0, axis=1), ops.ONE_HOT(i, 3, 5.0, -1.0, axis=-1)], IDS),
+    "any": (lambda x: ops.REDUCE_ANY(x > 1, [1]), X),
+    "truth": (lambda i: emit.cast(i, BOOL), IDS),
+    "integers": (lambda i: [ops.ABS(i - 1), -i, ops.SQUARED_DIFFERENCE(i, 5)], IDS),
+    "5 axes": (with_five_axes(lambda x: x[:, :, ::2, :, 1:]), FLAT),
+}
+OLD_RUNTIMES = {
+    "gelu": ("2.8", ops.GELU, X),
+    "hard swish": ("1.14", ops.HARD_SWISH, X),
+    "broadcast": ("2.4", lambda x: ops.BROADCAST_TO(x, [2, 3, 4]), floats(3, 1)),
+    "groups": ("2.8", lambda x: ops.CONV_2D(x, floats(6, 2, 2, 2), floats(6), **SLIDE), IMAGE),
+    "fused": ("2.2", lambda x: upsampled(x, fused_activation_function="RELU"), floats(1, 3, 3, 4)),
+    "dense": ("1.15", lambda x: ops.FULLY_CONNECTED(x, floats(5, 4), keep_num_dims=True), X),
+    "all": ("2.5", lambda x: ops.REDUCE_ALL(x > -1, [2]), X),
+}
+CASES = {"gpu": GPU_FAULTS | GPU_REFUSALS, "micro": MICRO}
+
+
+def answers(function, *inputs):
+    return run(finished(build(function, *inputs)), *inputs, delegate=False)
+
+
+@pytest.mark.parametrize(("target", "name"), [(target, name) for target, cases in CASES.items() for name in cases])
+def test_a_form_keeps_the_answers_and_suits_the_target(target, name):
+    function, *inputs = CASES[target][name]
+    original = finished(build(function, *inputs))
+    before = tflkit.assess(original, target)
+    assert before.faults if target == "gpu" and name in GPU_FAULTS else before.fallbacks
+    model = fitted(function, *inputs, target=target)
+    assert not model.placement.fallbacks
+    assert_close(run(model, *inputs, delegate=False), answers(function, *inputs))
+    assert op_names(fitted(function, *inputs, runtime="2.14")) == op_names(original)
+
+
+@pytest.mark.parametrize("name", OLD_RUNTIMES)
+def test_an_old_runtime_gets_old_ops(name):
+    release, function, x = OLD_RUNTIMES[name]
+    limit = (*map(int, release.split(".")), 0)
+    model = fitted(function, x, runtime=release)
+    assert runtime_of(model) <= limit < runtime_of(finished(build(function, x)))
+    assert_close(run(model, x), answers(function, x))
+
+
+def test_an_op_that_an_old_runtime_lacks_is_named():
+    with pytest.raises(tflkit.ConversionError, match=r"CUMSUM version 1 .* needs runtime 2\.4"):
+        fitted(lambda x: ops.CUMSUM(x, 0), X, runtime="2.3")
+
+
+def together(cases):
+    """One model of several cases, since the accelerator takes long to start."""
+    inputs = [x for _, *own in cases.values() for x in own]
+
+    def function(*tensors):
+        remaining = iter(tensors)
+        return [case(*(next(remaining) for _ in own)) for case, *own in cases.values()]
+
+    return function, inputs
+
+
+@needs_gpu
+def test_the_real_gpu_computes_the_forms_but_not_the_faults():
+    function, inputs = together(GPU_FAULTS | GPU_REFUSALS)
+    faulty, faulty_inputs = together(GPU_FAULTS)
+    calls = [
+        Call(fitted(function, *inputs, target="gpu"), inputs),
+        Call(finished(build(faulty, *faulty_inputs)), faulty_inputs),
+    ]
+    fixed, unfixed = on_gpu(*calls)
+    assert fixed.outputs, fixed.log
+    assert_close(fixed.outputs, answers(function, *inputs), tolerance=1e-2)
+    results = zip(GPU_FAULTS, unfixed.outputs, answers(faulty, *faulty_inputs), strict=True)
+    assert [name for name, got, want in results if np.allclose(got, want, atol=0.02)] == []
+
+
+@needs_device_tools
+def test_the_real_micro_computes_the_forms():
+    calls = [Call(fitted(function, *inputs, target="micro"), inputs) for function, *inputs in MICRO.values()]
+    for (name, (function, *inputs)), outcome in zip(MICRO.items(), on_micro(*calls), strict=True):
+        assert outcome.outputs, outcome.log
+        assert_close(outcome.outputs, answers(function, *inputs), label=name)
+
+
+@pytest.mark.parametrize(("name", "made"), [("GELU", "GATHER"), ("EXP", "GATHER"), ("RELU", "RELU")])
+def test_an_int8_function_that_micro_lacks_becomes_a_table(name, made):
+    model, x = single(name, integer=True)
+    [want] = run(model, x, delegate=False)
+    passes.Pipeline(model.module).run(Destination.of("micro", None, (), integer_only=True).last_passes())
+    assert op_names(model)[-1] == made
+    assert np.abs(run(model, x, delegate=False)[0].astype(int) - want).max() <= 1
+
+
+def attention(scores, mask):
+    return emit.softmax(scores + (1 - emit.cast(mask, FLOAT32)) * -1e9)
+
+
+def layer_norm(x):
+    centered = x - emit.mean(x, -1, keep_dims=True)
+    return centered * ops.RSQRT(emit.mean(ops.SQUARE(centered), -1, keep_dims=True) + 1e-12)
+
+
+MASK = np.int32([1, 1, 0, 1])
+LARGE = np.concatenate([floats(2, 8) * 2000, floats(1, 8) / 20, np.zeros((1, 8), np.float32)])
+
+
+def test_half_precision_forms_keep_the_answers():
+    for function, *inputs in [(attention, X, MASK), (layer_norm, LARGE)]:
+        assert_close(run(fitted(function, *inputs, target="gpu"), *inputs), answers(function, *inputs))
+
+
+@pytest.mark.parametrize("function", [lambda x: x + 1e9, lambda x: emit.softmax(ops.TANH(x) * 1e5)])
+def test_a_large_number_that_is_no_mask_stays(function):
+    model = fitted(function, X, target="gpu")
+    assert not model.notes
+    assert_close(run(model, X), answers(function, X))
+
+
+@needs_gpu
+def test_masks_and_norms_survive_half_precision():
+    function, inputs = together({"mask": (attention, X, MASK), "norm": (layer_norm, LARGE)})
+    [outcome] = on_gpu(Call(fitted(function, *inputs, target="gpu"), inputs))
+    assert_close(outcome.outputs, answers(function, *inputs), tolerance=5e-3)
