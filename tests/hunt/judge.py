@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tflkit
 from tests.hunt import conditioning, server
-from tests.hunt.programs import RUNS, evaluate, tf, trace
+from tests.hunt.programs import RUNS, as_function, evaluate, tf, trace
 from tests.support.runtimes import OLD_RUNTIME_PYTHON, runtime_of
 from tflkit.errors import ConversionError
 from tflkit.ir.verifier import verify
@@ -109,10 +109,9 @@ def judge_peer(program, show=None):
         reference = Reference(program)
     except _INVALID as error:
         return Verdict("invalid", "", str(error))
-    graph, inputs, outputs = reference.traced
+    function = as_function(program, inputs=reference.traced[1])
     try:
-        with tf.compat.v1.Session(graph=graph) as session:
-            content = tf.compat.v1.lite.TFLiteConverter.from_session(session, inputs, outputs).convert()
+        content = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
     except Exception as error:
         return Verdict("refused", "peer", str(error)[-300:])
     if fault := reference.check(content, _CURRENT):

@@ -80,3 +80,13 @@ def trace(program):
         execute(program, names)
         outputs = [tf.identity(output, f"y{index}") for index, output in enumerate(names["outputs"])]
     return graph, inputs, outputs
+
+
+def as_function(program, inputs):
+    """The same as a concrete function, given the placeholders of its graph."""
+
+    def function(*tensors):
+        unread = iter(tensors)
+        return execute(program, scope(lambda *recipe: next(unread)))["outputs"]
+
+    return tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
