@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from contextlib import contextmanager
 from pathlib import Path
 
 import keras
@@ -67,19 +66,8 @@ def convert_saved(model, suffix="keras", **options):
 
 def answers(model, *arrays):
     tensors = [tf.constant(array) for array in arrays]
-    with eagerly():
-        results = model(tensors if len(tensors) > 1 else tensors[0], training=False)
+    results = model(tensors if len(tensors) > 1 else tensors[0], training=False)
     return [np.asarray(y) for y in tf.nest.flatten(results)]
-
-
-@contextmanager
-def eagerly():
-    """Keras 2 would otherwise spend seconds on compiling each recurrent layer."""
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(False)
 
 
 def check_model(model, *arrays, formats=FORMATS, tolerance=2e-5, reference=None, **options):

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 
 from tests.support.graphs import floats, integers
@@ -34,6 +35,12 @@ LAYERS = {
             *(L.ReLU(), L.ReLU(6), L.ReLU(2, 0.1), L.ReLU(3, 0.2, 1.5), L.ReLU(threshold=0.5), L.LeakyReLU(0.1)),
             *(L.ELU(0.4), L.PReLU(), L.PReLU(shared_axes=[1, 2]), L.Softmax(1), L.Softmax([1, 2])),
         ],
+    ),
+    "layers as activations": (ROWS, lambda L: [L.Dense(3, L.LeakyReLU(0.1)), L.Dense(3, L.ReLU(0.5))]),
+    "functions as activations@3": (ROWS, lambda L: [L.Dense(9, keras.ops.gelu), L.Activation(keras.ops.relu6)]),
+    "functions of tensorflow@2": (
+        ROWS,
+        lambda L: [L.Dense(3, each) for each in (tf.nn.relu, tf.nn.softmax, tf.nn.leaky_relu, tf.nn.gelu)],
     ),
     "thresholded@2": (ROWS, lambda L: [L.ThresholdedReLU(0.3)]),
     "noise": (
@@ -216,6 +223,13 @@ def test_augmentation_vanishes(K):
     layers = [L.RandomFlip(), L.RandomRotation(0.2), L.RandomZoom(0.2), L.RandomContrast(0.2), L.RandomBrightness(0.2)]
     model = K.Sequential([K.Input(IMAGES.shape[1:]), *layers, L.ReLU()])
     assert op_names(check_model(model, IMAGES, formats=["keras"])) == ["RELU"]
+
+
+@both_versions
+def test_integer_lookup(K):
+    settings = [{}, {"mask_token": 0, "num_oov_indices": 3}, {"output_mode": "multi_hot"}]
+    layers = [K.layers.IntegerLookup(vocabulary=[7, -3, 2, 5], **each) for each in settings]
+    check(K, lambda x: [layer(x) for layer in layers], np.int64([[7, 0, 9, -3], [5, 2, -8, 4]]), formats=["keras"])
 
 
 @both_versions

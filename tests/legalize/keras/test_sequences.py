@@ -1,11 +1,13 @@
 """Attention and recurrent layers."""
 
+import h5py
 import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
 
+import tflkit
 from tests.support.graphs import floats
 from tests.support.keras_models import (
     answers,
@@ -18,7 +20,7 @@ from tests.support.keras_models import (
     functional,
     saved,
 )
-from tests.support.runtimes import assert_close
+from tests.support.runtimes import assert_close, run
 
 X, Y = floats(2, 5, 4), floats(2, 3, 4)
 IDS = np.int32([[0, 1, 2, 0, 3], [3, 1, 1, 0, 0]])
@@ -121,6 +123,15 @@ def test_encoder_and_decoder_of_unknown_length(K):
 @both_versions
 def test_convolutional_lstm(K):
     check(K, K.layers.ConvLSTM2D(2, 3, 2, "same", **ALL), floats(2, 3, 6, 5, 2))
+
+
+def test_masks_pass_through_recurrent_layers_of_keras_before_3_16(tmp_path):
+    L = keras.layers
+    embed, first, second = L.Embedding(4, 4, mask_zero=True), L.GRU(2, **SEQUENCES), L.SimpleRNN(2)
+    path = saved(functional(keras, lambda ids: second(first(embed(ids))), IDS), tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["keras_version"] = "3.10.0"
+    assert_close(run(tflkit.convert(path), IDS), [second(first(embed(IDS)), mask=tf.constant(IDS != 0))])
 
 
 def test_cudnn_layers(tmp_path):

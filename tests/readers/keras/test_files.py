@@ -77,7 +77,7 @@ def test_the_group_names_of_keras_2_13_on_windows(old_model, tmp_path):
     folder = unpacked_folder(old_model, tmp_path / "model")
     with h5py.File(folder / "model.weights.h5", "r+") as file:
         for name in list(file["layers"]):
-            file.move(f"layers/{name}", f"_layer_checkpoint_dependencies\\{name}")
+            file.move(f"layers/{name}", f"_layer_checkpoint_dependencies\\{name.replace('dense_1', 'dense_2')}")
     assert_converts(folder, old_model)
 
 

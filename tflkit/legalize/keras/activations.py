@@ -99,7 +99,7 @@ _KERAS_2 = (
 def activation_name(setting: Any) -> str | None:
     """The name of a function of Keras, or None if the setting is the user's own code or a layer."""
     if isinstance(setting, dict):
-        from_keras = str(setting.get("module")).startswith(("keras", "tf_keras", "tensorflow.nn", "tensorflow.math"))
+        from_keras = str(setting.get("module")).startswith(("keras.", "tf_keras.", "tensorflow."))
         setting = setting.get("config") if setting.get("class_name") == "function" and from_keras else {}
     name = "linear" if setting is None else _ALIASES.get(setting, setting) if isinstance(setting, str) else None
     return name if name in FUNCTIONS else None
@@ -116,6 +116,8 @@ def activation_from(setting: Any, version: tuple[int, int]) -> Callable[[Value],
             f"its activation {setting!r} is custom code, which is never run; "
             "export a SavedModel from Keras and convert that"
         )
+    if name == "gelu" and isinstance(setting, dict) and setting["module"].startswith(("keras.ops", "keras.src.ops")):
+        return lambda x: ops.GELU(x, approximate=True)  # the default of `keras.ops.gelu`, unlike all others
     if name == "hard_sigmoid" and version < (3, 0):
         return lambda x: emit.clip(x * 0.2 + 0.5, 0.0, 1.0)
     return FUNCTIONS[name]

@@ -9,7 +9,7 @@ from tflkit import emit, ops
 from tflkit.ir import Size, Value, dims
 from tflkit.ir.dtypes import BOOL, FLOAT32
 from tflkit.legalize.keras.core import masked_softmax, require_inference
-from tflkit.legalize.keras.merging import Masks
+from tflkit.legalize.keras.merging import Masks, passes_on_masks_of_lists
 from tflkit.legalize.keras.reshaping import repeat
 from tflkit.legalize.keras.rules import lowers_layer
 from tflkit.legalize.keras.walker import Site, Tensor
@@ -148,7 +148,7 @@ def attention(
     y = emit.matmul(weights, value)
     if query_mask:
         y = y * emit.expand_dims(emit.cast(query_mask, FLOAT32), -1)
-    return [Tensor(y, query_mask), *[weights] * return_attention_scores]
+    return [Tensor(y, query_mask if passes_on_masks_of_lists(site) else None), *[weights] * return_attention_scores]
 
 
 def _scores(site: Site, query: Value, key: Value, score_mode: str) -> Value:

@@ -42,6 +42,10 @@ def promoted(*operands: Any) -> list[Value]:
     return [emit.cast(value, dtype) for value in values]
 
 
+def passes_on_masks_of_lists(site: Site) -> bool:
+    return site.saved_before(3) or not site.saved_before(3, 4)
+
+
 @lowers_layer(*_COMBINATIONS)
 def merge(inputs: Any, *, site: Site, mask: Any = None) -> Tensor:
     kind = site.layer.kind
@@ -50,7 +54,9 @@ def merge(inputs: Any, *, site: Site, mask: Any = None) -> Tensor:
     rank = max(term.rank for term in terms)
     terms = [emit.expand_dims(term, *range(1, 1 + rank - term.rank)) if term.rank else term for term in terms]
     present = [emit.cast(mask, BOOL) for mask in masks if mask]
-    if site.saved_before(3, 5):
+    if not passes_on_masks_of_lists(site):
+        joint = None
+    elif site.saved_before(3):
         joint = reduce(operator.and_, present) if present else None
     else:
         joint = reduce(operator.or_, present) if len(present) == len(terms) else None
@@ -61,7 +67,7 @@ def merge(inputs: Any, *, site: Site, mask: Any = None) -> Tensor:
 
 
 def _skipping_masked(kind: str, terms: Sequence[Value], masks: Sequence[Value | None], joint: Value | None) -> Value:
-    """Since 3.5, Keras leaves a term out wherever it is masked."""
+    """Since 3.4, Keras leaves a term out wherever it is masked."""
     kept = [mask and emit.expand_dims(emit.cast(mask, BOOL), -1) for mask in masks]
     if kind == "Multiply":
         y = reduce(operator.mul, (emit.where(keep, x, 1) if keep else x for x, keep in zip(terms, kept, strict=True)))
@@ -79,14 +85,14 @@ def concatenate(inputs: Any, *, site: Site, axis: int = -1, mask: Masks = None) 
     if isinstance(inputs, Value):
         return Tensor(inputs, mask if isinstance(mask, Value) else None)
     y = emit.concat(promoted(*inputs), axis)
-    if not mask or not any(mask):
+    if not mask or not any(mask) or not passes_on_masks_of_lists(site):
         return Tensor(y)
     masks = [
         emit.cast(own, BOOL) if own else emit.full(x.shape[:-1], True, BOOL)
         for x, own in zip(inputs, mask, strict=True)
     ]
     if y.axis(axis) == y.rank - 1:
-        return Tensor(y, reduce(operator.and_ if site.saved_before(3, 5) else operator.or_, masks))
+        return Tensor(y, reduce(operator.and_ if site.saved_before(3) else operator.or_, masks))
     return Tensor(y, emit.concat(masks, y.axis(axis)))
 
 

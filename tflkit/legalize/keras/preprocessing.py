@@ -9,6 +9,7 @@ from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Value, as_value
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64, dtype_named
+from tflkit.legalize.keras.borrowing import tf_op
 from tflkit.legalize.keras.core import require_inference
 from tflkit.legalize.keras.norms import axes_of, spread
 from tflkit.legalize.keras.rules import lowers_layer
@@ -77,8 +78,10 @@ def resizing(
 ) -> Value:
     fitting = (crop_to_aspect_ratio, pad_to_aspect_ratio, fill_mode, fill_value)
     y = resize(emit.cast(x, FLOAT32), (height, width), interpolation, antialias, *fitting, data_format)
-    if x.is_float or site.saved_before(3, 6):
+    if x.is_float or site.saved_before(3):
         return y
+    if site.saved_before(3, 6):
+        return emit.cast(y, x.dtype)
     limits = np.iinfo(x.dtype)
     return emit.cast(emit.clip(ops.ROUND(y), limits.min, limits.max), x.dtype)
 
@@ -148,20 +151,58 @@ def discretization(x: Value, *, site: Site, bin_boundaries: Sequence[float], out
     edges = np.array(bin_boundaries, FLOAT32)
     bins = emit.total(emit.cast(emit.expand_dims(emit.cast(x, FLOAT32), -1) >= edges, INT32), -1)
     if output_mode != "int":
-        return _encoded(bins, len(edges) + 1, output_mode)
+        return _encoded(site, bins, len(edges) + 1, output_mode)
     declared = policy_name(site.layer.config)
     return emit.cast(bins, dtype_named(declared) if "int" in declared else INT64 if site.saved_before(3) else INT32)
 
 
 @lowers_layer("CategoryEncoding", ignores=("sparse",))
 def category_encoding(
-    x: Value, count_weights: Value | None = None, *, num_tokens: int, output_mode: str = "multi_hot"
+    x: Value, count_weights: Value | None = None, *, site: Site, num_tokens: int, output_mode: str = "multi_hot"
 ) -> Value:
-    return _encoded(emit.cast(x, INT32), num_tokens, output_mode, count_weights)
+    return _encoded(site, emit.cast(x, INT32), num_tokens, output_mode, count_weights)
 
 
-def _encoded(indices: Value, depth: int, mode: str, weights: Value | None = None) -> Value:
-    if mode == "one_hot" and indices.rank > 1 and indices.shape[-1] == 1:
+@lowers_layer(
+    "IntegerLookup",
+    ignores=("max_tokens", "sparse", "vocabulary_dtype", "vocabulary_size", "encoding", "has_input_vocabulary"),
+)
+def integer_lookup(
+    x: Value,
+    *,
+    site: Site,
+    vocabulary: Any = None,
+    num_oov_indices: int = 1,
+    mask_token: int | None = None,
+    oov_token: int = -1,
+    output_mode: str = "int",
+    oov_method: str = "floormod",
+    invert: bool = False,
+    pad_to_max_tokens: bool = False,
+) -> Value:
+    """The indices are those of the mask, then of unknown tokens, then of the vocabulary."""
+    is_plain = (
+        oov_method == "floormod" and not (invert or pad_to_max_tokens) and (output_mode == "int" or mask_token is None)
+    )
+    if not isinstance(vocabulary, list | tuple | np.ndarray) or not num_oov_indices or not is_plain:
+        raise ConversionError("only a plain lookup in a listed vocabulary is supported; export a SavedModel instead")
+    tokens = np.array([token for token in vocabulary if token not in (mask_token, oov_token)], INT64)
+    order, first_unknown = np.argsort(tokens), int(mask_token is not None)
+    x = emit.cast(x, INT64)
+    found = tf_op("LowerBound", tokens[order][None], emit.reshape(x, [1, x.size]))
+    places = emit.reshape(emit.minimum(found, len(tokens) - 1), x.shape)
+    known = emit.gather(as_value(order + first_unknown + num_oov_indices, INT64), places)
+    unknown = x % num_oov_indices + first_unknown
+    indices = emit.where(ops.EQUAL(emit.gather(as_value(tokens[order]), places), x), known, unknown)
+    if output_mode != "int":
+        marks = _encoded(site, emit.int32(indices), len(tokens) + num_oov_indices, output_mode)
+        return marks if site.saved_before(3) else emit.cast(marks, INT64)
+    return indices if mask_token is None else emit.where(ops.EQUAL(x, mask_token), 0, indices)
+
+
+def _encoded(site: Site, indices: Value, depth: int, mode: str, weights: Value | None = None) -> Value:
+    keeps_last_axis = site.saved_before(3, 4) and not site.saved_before(3)
+    if mode == "one_hot" and indices.rank > 1 and indices.shape[-1] == 1 and not keeps_last_axis:
         indices = emit.squeeze(indices, -1)
     marks = ops.ONE_HOT(indices, depth, 1.0, 0.0, axis=-1)
     if mode == "one_hot":

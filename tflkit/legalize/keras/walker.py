@@ -18,7 +18,7 @@ from tflkit.legalize.keras.activations import activation_from
 from tflkit.legalize.keras.borrowing import empty_context
 from tflkit.legalize.keras.rules import Rule, rule_for
 from tflkit.legalize.operands import narrowed
-from tflkit.readers.keras.config import declared_shape
+from tflkit.readers.keras.config import declared_shape, read_layer
 from tflkit.readers.keras.records import KerasModel, Layer, Link, damaged, leaves, mapped
 
 NO_RULE = (
@@ -27,6 +27,7 @@ NO_RULE = (
 )
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
+_ACTIVATION_LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU")
 _TENSORFLOW_OPS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 _FIRST_ARGUMENTS = ("inputs", "sequences", "data", "x")
 _BOOKKEEPING = {"name", "trainable", "dtype", "batch_input_shape", "autocast", "seed", "rng_type", "training", "mask"}
@@ -74,6 +75,9 @@ class Site(NamedTuple):
         return self.weight(role) if role in self.layer.weights else None
 
     def activation(self, setting: Any) -> Callable[[Value], Value]:
+        if isinstance(setting, dict) and setting.get("class_name") in _ACTIVATION_LAYERS:
+            layer = read_layer(setting, self.context.model.version)
+            return lambda x: self._replace(layer=layer).apply(x)[0].value
         return activation_from(setting, self.context.model.version)
 
     def finish(self, y: Value, activation: Any, channel_axis: int = -1) -> Value:

@@ -29,7 +29,7 @@ _MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 def read_config(text: str | bytes, version: tuple[int, int]) -> Layer:
     try:
-        root = _layer(json.loads(text, object_hook=_decoded), version, depth=0)
+        root = read_layer(json.loads(text, object_hook=_decoded), version)
     except RecursionError:
         raise _too_deep() from None
     except _MALFORMED as error:
@@ -82,7 +82,7 @@ def _decoded(entry: dict[str, Any]) -> Any:
     return entry
 
 
-def _layer(entry: Mapping[str, Any], version: tuple[int, int], depth: int) -> Layer:
+def read_layer(entry: Mapping[str, Any], version: tuple[int, int], depth: int = 0) -> Layer:
     if depth > DEEPEST_MODEL:
         raise _too_deep()
     kind, config = str(entry["class_name"]), entry.get("config") or {}
@@ -92,20 +92,20 @@ def _layer(entry: Mapping[str, Any], version: tuple[int, int], depth: int) -> La
         return layer
     if kind in _MODELS:
         entries = config.pop("layers")
-        members = [_layer(member, version, depth + 1) for member in entries]
+        members = [read_layer(member, version, depth + 1) for member in entries]
         if kind == "Sequential":
             _chain(layer, members, (entry.get("build_config") or {}).get("input_shape"))
         else:
             _wire(layer, members, [member["inbound_nodes"] for member in entries], version)
     elif kind in _LISTED:
         listed = enumerate(config.pop(_LISTED[kind]))
-        layer.parts = {str(index): _layer(member, version, depth + 1) for index, member in listed}
+        layer.parts = {str(index): read_layer(member, version, depth + 1) for index, member in listed}
     else:
-        layer.parts = {role: _layer(config.pop(role), version, depth + 1) for role in _WRAPPED if config.get(role)}
+        layer.parts = {role: read_layer(config.pop(role), version, depth + 1) for role in _WRAPPED if config.get(role)}
         if kind == "Bidirectional" and "backward_layer" not in layer.parts:
             if any(part.kind == kind for part in layer.parts["layer"].walk()):  # each level would double the work
                 raise damaged("one Bidirectional layer wraps another")
-            backward = layer.parts["backward_layer"] = _layer(entry["config"]["layer"], version, depth + 1)
+            backward = layer.parts["backward_layer"] = read_layer(entry["config"]["layer"], version, depth + 1)
             backward.config["go_backwards"] = not backward.config.get("go_backwards")
     return layer
 

@@ -1,7 +1,7 @@
 """Finding each layer's weights in the tree of groups that a `.keras` file has."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -15,7 +15,7 @@ class WeightTree:
     """Hands out weights by where Keras came upon their layer. It saves a shared layer in the first such place alone."""
 
     def __init__(self, stores: Sequence[Store], version: tuple[int, int]) -> None:
-        self._counts_shared_layers = version >= (3, 0)
+        self._is_keras_2 = version < (3, 0)
         self._attached: dict[tuple[str, str], list[Layer]] = defaultdict(list)
         self._groups: set[str] = set()
         self._weights: dict[str, dict[int, Callable[[], Data]]] = defaultdict(dict)  # by owner and number
@@ -78,23 +78,26 @@ class WeightTree:
 
     def _attach_listed(self, owner: Layer, path: str) -> None:
         """The members of a list are named by class, and numbered within each class."""
-        members = {key: part for key, part in owner.parts.items() if part.origin != "op"}
-        totals = Counter(_snake_case(part.kind) for part in members.values())
-        numbers: Counter[str] = Counter()
-        for key, part in members.items():
-            name = _snake_case(part.kind)
-            some_are_missing = _numbered(path, name, totals[name] - 1) not in self._groups
-            if not self._counts_shared_layers and some_are_missing and (shared := self._met_before(part)):
-                owner.parts[key] = shared
-                totals[name] -= 1
-            else:
-                owner.parts[key] = self._attached_at(part, _numbered(path, name, numbers[name]))
-                numbers[name] += 1
+        by_class: dict[str, list[str]] = defaultdict(list)
+        for key, part in owner.parts.items():
+            if part.origin != "op":
+                by_class[_snake_case(part.kind)].append(key)
+        paths = {}
+        for name, keys in by_class.items():
+            # Keras 2 gives no number to a layer that it has saved before, and 2.13 gives two to one with weights.
+            candidates = [_numbered(path, name, number) for number in range(2 * len(keys))]
+            stored = [candidate for candidate in candidates if candidate in self._groups]
+            if self._is_keras_2 and len(stored) < len(keys):
+                keys = [key for key in keys if not self._met_before(owner.parts[key])]
+            paths.update(zip(keys, stored if len(stored) == len(keys) else candidates, strict=False))
+        for key, part in owner.parts.items():
+            if part.origin != "op":
+                owner.parts[key] = self._attached_at(part, paths.get(key))
 
-    def _attached_at(self, layer: Layer, path: str) -> Layer:
+    def _attached_at(self, layer: Layer, path: str | None) -> Layer:
         if path not in self._groups and (shared := self._met_before(layer)):
             return shared
-        self.attach(layer, path)
+        self.attach(layer, path or "/nowhere")
         return layer
 
     def _met_before(self, layer: Layer) -> Layer | None:
