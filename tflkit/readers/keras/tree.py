@@ -82,7 +82,7 @@ class WeightTree:
         for key, part in owner.parts.items():
             if part.origin != "op":
                 by_class[_snake_case(part.kind)].append(key)
-        paths = {}
+        paths: dict[str, str] = {}
         for name, keys in by_class.items():
             # Keras 2 gives no number to a layer that it has saved before, and 2.13 gives two to one with weights.
             candidates = [_numbered(path, name, number) for number in range(2 * len(keys))]
