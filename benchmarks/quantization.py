@@ -1,7 +1,8 @@
 """Quantize models with tflkit and with TFLiteConverter, and compare accuracy, size, latency and conversion time.
 
 Each CASE is NAME:SCHEME, or NAME:SCHEME:integer-only. The folder ZOO/NAME holds a SavedModel `model`, and
-`calibration.npz` and `evaluation.npz` with samples stacked on a new first axis. Without those, it gets noise.
+`calibration.npz` and `evaluation.npz` with samples stacked on a new first axis.
+A model without those is judged on noise from 0 to 255.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from latency import prepare, race
 import tflkit
 from tflkit.runtime import Runner
 
-NOISE_SAMPLES = 8
+NOISE_SAMPLES = 16
 
 PEER = """
 import sys, numpy as np, tensorflow as tf
@@ -47,7 +48,9 @@ def evaluation_samples(folder: Path, runner: Runner) -> list[dict[str, np.ndarra
         return [dict(zip(stacks, sample, strict=True)) for sample in zip(*stacks.values(), strict=True)]
     random = np.random.default_rng(0)
     shapes = {name: [size if isinstance(size, int) else 1 for size in x.shape] for name, x in runner.inputs.items()}
-    return [{name: random.random(shape, np.float32) for name, shape in shapes.items()} for _ in range(NOISE_SAMPLES)]
+    return [
+        {name: 255 * random.random(shape, np.float32) for name, shape in shapes.items()} for _ in range(NOISE_SAMPLES)
+    ]
 
 
 def accuracy(folder: Path, baseline: Path, file: Path) -> str:

@@ -15,7 +15,7 @@ from tflkit.quantize.weights import dequantized, quantized
 
 _MOST_ELEMENTS_COMPARED = 1 << 19  # of one output for one sample
 _TIME_FOR_A_MEASUREMENT = 5e8  # in the nanoseconds of `speed`
-_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 256
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 256
 
 
 class Noise(NamedTuple):
@@ -55,8 +55,7 @@ class Reference:
         self._seen: dict[Graph, int] = {}
         self._strides: dict[Graph, int] = {}
         self._has_state = any(node.writes for graph in module.roots for node in graph.nodes)
-        affordable = int(_TIME_FOR_A_MEASUREMENT / (cost_of_float(module) + 1))
-        self._most = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES) * 2
+        self._most = 2 * affordable_samples(cost_of_float(module))
 
     def add(self, sample: Sample, outputs: Sequence[Array]) -> None:
         graph = sample.signature.graph
@@ -69,13 +68,13 @@ class Reference:
         if seen % stride == 0 and len(kept) < self._most:
             kept.append((sample, [thinned(output).copy() for output in outputs]))
 
-    def compare(self, graphs: Mapping[Graph, Graph], share: float = 1.0) -> dict[tuple[str, str], Noise]:
-        """Run each entry point's stand-in on a share of the samples. The keys are a signature's and an output's."""
+    def compare(self, graphs: Mapping[Graph, Graph], most: int) -> dict[tuple[str, str], Noise]:
+        """Run each entry point's stand-in on `most` samples at most. The keys are a signature's and an output's."""
         noises: dict[tuple[str, str], Noise] = {}
         for original, kept in self.samples.items():
             graph = graphs[original]
             probe = Probe(graph, graph.outputs)
-            for sample, expected in kept[: math.ceil(len(kept) * share)]:
+            for sample, expected in kept[:: 1 if self._has_state else math.ceil(len(kept) / most)][:most]:
                 tensors = probe(stored_as(graph.inputs, original.inputs, sample.arrays))
                 for name, at in sample.signature.outputs.items():
                     key, output = (sample.signature.key, name), graph.outputs[at]
@@ -83,6 +82,11 @@ class Reference:
                     actual = dequantized(actual, output.quantization) if original.outputs[at].is_float else actual
                     noises[key] = noises.get(key, Noise()).plus(expected[at], actual)
         return noises
+
+
+def affordable_samples(cost: float) -> int:
+    """How many samples to measure a model on that takes this long."""
+    return min(max(int(_TIME_FOR_A_MEASUREMENT / (cost + 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
 
 
 def stored_as(inputs: Sequence[Value], originals: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:

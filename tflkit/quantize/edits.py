@@ -18,11 +18,13 @@ from tflkit.quantize.policy import ORDERINGS, Plan, Precision, is_conversion, is
 from tflkit.quantize.ranges import Range, Ranges
 from tflkit.quantize.settings import Settings
 from tflkit.quantize.storage import FLOAT, Storage, convert
-from tflkit.quantize.weights import Grain, Weights, with_integer_bias
+from tflkit.quantize.weights import Grain, Weights, sums_fit_32_bits, with_integer_bias
 
 # Kernels refuse to scale up by more than these factors, or abort.
 _MOST_PRODUCT_GAIN = 255
 _MOST_SUM_GAIN = 4096
+
+_HEAVY_WEIGHTS = 1 << 18  # in float bytes; from here on it matters that only 32-bit sums have a fast 16-bit kernel
 
 
 class Edited(NamedTuple):
@@ -126,9 +128,12 @@ class _Editor:
         x = self._as_integers(layer.x, dtype, layer.node)
         input_scale = Storage.of(x).scale
         # Older runtimes silently compute nonsense for a 16-bit FULLY_CONNECTED with several scales.
-        has_one_scale = dtype == INT16 and layer.node.op is ops.FULLY_CONNECTED
+        is_product = layer.node.op is ops.FULLY_CONNECTED
+        has_one_scale = is_product and (dtype == INT16 or not self._settings.channel_scales)
         rounded = self._weights.of_layer(layer, Grain.TENSOR if has_one_scale else Grain.CHANNEL)
-        weights, bias = with_integer_bias(layer, rounded, input_scale, INT32 if dtype == INT8 else INT64)
+        is_heavy = self._settings.hybrid and layer.weights.nbytes >= _HEAVY_WEIGHTS
+        is_narrow = dtype == INT8 or (is_heavy and sums_fit_32_bits(layer, rounded, input_scale))
+        weights, bias = with_integer_bias(layer, rounded, input_scale, INT32 if is_narrow else INT64)
         assert weights.quantization
         finest = input_scale * max(weights.quantization.scales) / _MOST_PRODUCT_GAIN
         return self._layer(layer, x, weights, bias, result=self._result(layer.node.output, dtype, finest))

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tflkit import ops
-from tflkit.ir import Const, Graph, Node, Rule, Value, dims, rewrite, rewrites
+from tflkit import emit, ops
+from tflkit.ir import ABSENT, Array, Const, Graph, Node, Rule, Value, dims, rewrite, rewrites
 from tflkit.ir.data import Deferred
 from tflkit.ir.dtypes import FLOAT16, FLOAT32
+from tflkit.quantize.layers import Layer, table_of
 from tflkit.quantize.settings import Settings
+
+_UNEVEN = 3  # one scale for all would cost the usual row this factor of its resolution
 
 
 def prepare(graph: Graph, settings: Settings) -> None:
@@ -16,7 +19,8 @@ def prepare(graph: Graph, settings: Settings) -> None:
     if settings.is_integer:
         rules += [multiply_for_division, multiply_for_negation, multiply_for_square, add_in_pairs]
     if settings.integer_only or settings.scheme == "int16x8":
-        rules += [multiply_for_squared_difference, average_for_sum]
+        rules += [multiply_for_squared_difference, average_for_sum, product_for_mean_square]
+        rules += [convolve_for_uneven_units, scale_uneven_rows]
     rewrite(graph, rules, merge_and_fold=False)
 
 
@@ -51,6 +55,52 @@ def multiply_for_negation(node: Node) -> Value | None:
 @rewrites(ops.ADD_N)
 def add_in_pairs(node: Node) -> Value | None:
     return sum(node.inputs[1:], node.inputs[0]) if _of_floats(node.inputs) else None
+
+
+@rewrites(ops.MEAN)
+def product_for_mean_square(node: Node) -> Value | None:
+    """Squares span twice the bits of their roots, so most would round to zero. A matrix product never stores them."""
+    match node.inputs:
+        case [Value(ops.MUL, [x, y]) as squares, Const() as axes] if x is y and _of_floats([x]) and squares.used_once:
+            is_last_axis = [x.axis(axis) for axis in axes.ints()] == [x.rank - 1]
+            if is_last_axis and isinstance(count := x.shape[-1], int) and count and not squares.producer.activation:
+                rows = emit.reshape(x, [-1, 1, count])
+                return emit.reshape(ops.BATCH_MATMUL(rows, rows, adj_y=True) * (1 / count), node.output.shape)
+    return None
+
+
+@rewrites(ops.FULLY_CONNECTED)
+def convolve_for_uneven_units(node: Node) -> Value | None:
+    """With 16-bit activations, only a convolution has a scale for each unit on every runtime."""
+    layer = Layer.of(node)
+    if not layer or not _is_uneven(_row_peaks(layer.weights)):
+        return None
+    pixels = emit.reshape(layer.x, [1, -1, 1, layer.depth])
+    filters = emit.reshape(layer.weights, [layer.units, 1, 1, layer.depth])
+    bias = emit.zeros([layer.units], FLOAT32) if layer.bias is ABSENT else layer.bias
+    options = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "fused_activation_function": node.activation}
+    return emit.reshape(ops.CONV_2D(pixels, filters, bias, **options), node.output.shape)
+
+
+@rewrites(ops.GATHER)
+def scale_uneven_rows(node: Node) -> Value | None:
+    """GATHER knows one scale only, so each row's own comes from a second table."""
+    table = table_of(node)
+    if not table or not _is_uneven(peaks := _row_peaks(table)):
+        return None
+    peaks, indices = np.maximum(peaks, peaks.max() / 64), node.inputs[1]
+    if not _is_uneven(_row_peaks(evened := table / peaks[:, None])):
+        return emit.gather(evened, indices) * emit.expand_dims(emit.gather(Const(peaks, table.name), indices), -1)
+    return None
+
+
+def _row_peaks(matrix: Value) -> Array:
+    array = matrix.array
+    return np.asarray(np.maximum(array.max(axis=1), -array.min(axis=1)))
+
+
+def _is_uneven(peaks: Array) -> bool:
+    return bool(peaks.max() > _UNEVEN * np.median(peaks) > 0)
 
 
 @rewrites(ops.SUM)

@@ -10,9 +10,10 @@ from tflkit.quantize.calibration import calibrate
 from tflkit.quantize.edits import edit
 from tflkit.quantize.equalization import equalize
 from tflkit.quantize.policy import Plan, Policy, Precision, matching
+from tflkit.quantize.preferences import fastest_wishes, sparing_the_trunk
 from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.report import OutputSnr, QuantizationReport, Raise, layer_snrs
-from tflkit.quantize.search import Search, fastest_wishes
+from tflkit.quantize.search import Search
 from tflkit.quantize.settings import Settings
 from tflkit.quantize.trained import fuse_into_ranges, has_untrained_weights, trained_ranges
 from tflkit.quantize.weights import Weights
@@ -37,10 +38,10 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
     _check_feasible(module, settings, policy, ranges)
 
     build = partial(edit, module, ranges=ranges, weights=weights, settings=settings)
-    asked = policy.uniform(policy.ladder[0])
+    asked = sparing_the_trunk(module, policy) if settings.scheme == "dynamic" else policy.uniform(policy.ladder[0])
     if exactly:
         asked = {node: wish for node, wish in asked.items() if not has_untrained_weights(node)}
-    fast = wishes = asked if trained else fastest_wishes(policy)
+    fast = wishes = asked if trained or settings.scheme != "int8" else fastest_wishes(policy)
     outputs = []
     if reference:
         search = Search(policy, ranges, reference, lambda plan: build(plan).graphs, settings)

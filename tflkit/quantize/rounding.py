@@ -11,6 +11,7 @@ _TRAINED_LEVELS = np.arange(1, 256, dtype=np.float32)
 _GRID_TOLERANCE = 2e-3  # in steps
 _FEWEST_WEIGHTS_TO_SHOW_A_GRID = 8
 _COLUMNS_AT_ONCE = 64
+_ELEMENTS_IN_CACHE = 1 << 16
 _ROWS_HELD_OUT = 128
 _BLOCK_SHRINKS = (1.0, 0.95, 0.9, 0.85, 0.8)
 _SMALLEST_SCALE = 1e-30
@@ -63,6 +64,27 @@ def block_scales(weights: Array, size: int) -> Array:
 def nearest(weights: Array, scales: Array, limits: tuple[int, int]) -> Array:
     steps = weights / scales
     return np.asarray(np.rint(steps, out=steps).clip(*limits, out=steps).astype(np.int8))
+
+
+def balanced(weights: Array, scales: Array) -> Array:
+    """int8 levels whose errors add up to nearly nothing in each unit, at the cost of a few that were close calls.
+
+    Inputs tend to have a mean, which would turn that sum into a bias. This needs no samples.
+    """
+    levels = np.empty(weights.shape, np.int8)
+    flat, per_unit = levels.reshape(len(levels), -1), np.broadcast_to(scales, len(levels))
+    at_once = max(_ELEMENTS_IN_CACHE // flat.shape[1], 1)
+    for start in range(0, len(levels), at_once):
+        units = slice(start, start + at_once)
+        steps = weights[units].reshape(-1, flat.shape[1]) / per_unit[units, None]
+        rounded = np.rint(steps)
+        errors = rounded - steps
+        excess = np.rint(errors.sum(axis=1, keepdims=True))
+        errors *= np.sign(excess)
+        kept = flat.shape[1] - 1 - np.abs(excess).astype(int).clip(0, flat.shape[1] - 1)
+        rounded -= np.sign(excess) * (errors > np.take_along_axis(np.sort(errors, axis=1), kept, axis=1))
+        flat[units] = rounded.clip(-INT8_LIMIT, INT8_LIMIT)
+    return levels
 
 
 def error_aware(weights: Array, scales: Array, limits: tuple[int, int], rows: Array) -> Array:

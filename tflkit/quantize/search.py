@@ -9,30 +9,15 @@ import numpy as np
 from tflkit.errors import ConversionError, listing
 from tflkit.ir import Graph, Node
 from tflkit.quantize import speed
-from tflkit.quantize.accuracy import Noise, Reference
+from tflkit.quantize.accuracy import Noise, Reference, affordable_samples
 from tflkit.quantize.policy import Plan, Policy, Precision
+from tflkit.quantize.preferences import is_clearly_slower
 from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.settings import Settings
 
 _MARGIN = 1.0  # in decibels: other data fares a little worse than what the ranges came from
-_WORTHWHILE_FACTOR = 1.15  # the scheme that was asked for stands unless another is this much faster
-_WORTHWHILE_TIME = 5e4  # and saves this many nanoseconds
 _TIME_FOR_RANKING = 1e9
 _FEWEST_TRIALS, _MOST_TRIALS = 16, 96
-_SHARE_OF_SAMPLES_FOR_RANKING = 0.25
-
-
-def fastest_wishes(policy: Policy) -> Plan:
-    """The scheme's own precision for every op, unless the delegate would run that clearly slower."""
-    wishes = policy.uniform(policy.ladder[0])
-    if policy.ladder[:2] != [Precision.INT8, Precision.DYNAMIC]:
-        return wishes
-    mixed = wishes | {node: Precision.DYNAMIC for node in policy.nodes if speed.is_slow_in_int8(node)}
-    for other in (mixed, policy.uniform(Precision.DYNAMIC)):
-        before, after = speed.plan_cost(policy.plan(wishes)), speed.plan_cost(policy.plan(other))
-        if before > max(after * _WORTHWHILE_FACTOR, after + _WORTHWHILE_TIME):
-            wishes = other
-    return wishes
 
 
 class Search:
@@ -51,12 +36,13 @@ class Search:
         self._reference = reference
         self._build = build
         self._settings = settings
+        self._samples = affordable_samples(max(self._cost(policy.uniform(rung)) for rung in policy.ladder[:2]))
         self._measured: dict[tuple[Precision, ...], dict[tuple[str, str], Noise]] = {}
 
     def measure(self, wishes: Plan) -> dict[tuple[str, str], Noise]:
         plan = self._policy.plan(wishes)
         if (key := tuple(plan.values())) not in self._measured:
-            self._measured[key] = self._reference.compare(self._build(plan))
+            self._measured[key] = self._reference.compare(self._build(plan), self._samples)
         return self._measured[key]
 
     def improve(self, start: Plan) -> Plan:
@@ -78,9 +64,8 @@ class Search:
             count = self._fewest(others, raised, rung, goal)
             wishes, raised = _raised(wishes, raised[:count], rung), raised[count:]
         everything = _raised(start, start, top)
-        if top is Precision.DYNAMIC and self._cost(everything) <= self._cost(wishes) * _WORTHWHILE_FACTOR:
-            return everything if self._cost(wishes) > _WORTHWHILE_TIME else wishes
-        return wishes
+        is_faster = top is Precision.DYNAMIC and is_clearly_slower(self._cost(wishes), self._cost(everything))
+        return everything if is_faster else wishes
 
     def _fewest(self, wishes: Plan, nodes: Sequence[Node], rung: Precision, goal: float) -> int:
         """How many of `nodes` have to be raised. It is known that all of them are enough."""
@@ -103,7 +88,7 @@ class Search:
         harm: dict[Node, float] = {}
         for trial in self._settings.progress(_batches(lossy, size), "Finding the ops that hurt most"):
             alone = self._build({node: plan[node] for node in trial})
-            noises = self._reference.compare(alone, _SHARE_OF_SAMPLES_FOR_RANKING)
+            noises = self._reference.compare(alone, self._samples // 4)
             error = max(noise.share for noise in noises.values())
             weights = {node: self._coarseness(node) for node in trial}
             for node, weight in weights.items():

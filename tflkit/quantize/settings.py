@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     progress: Progress = silently
     hybrid: bool = True  # whether the runtime takes float ops with weights of a smaller type
     int16: bool = True  # whether it takes 16-bit activations
+    channel_scales: bool = True  # whether its int8 FULLY_CONNECTED takes a scale for each unit
 
     @staticmethod
     def of(

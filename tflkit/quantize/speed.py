@@ -10,11 +10,12 @@ from tflkit.ir import Const, Module, Node, Value, dims
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16
 from tflkit.quantize.policy import Plan, Precision
 
-_PER_PRODUCT = {Precision.INT4: 0.006, Precision.INT8: 0.003, Precision.INT16: 0.5, Precision.DYNAMIC: 0.0035}
-_PER_FLOAT_PRODUCT = 0.01
+_PER_PRODUCT = {Precision.INT4: 0.006, Precision.INT8: 0.003, Precision.INT16: 0.1, Precision.DYNAMIC: 0.003}
+_PER_FLOAT_PRODUCT = 0.009
 _PER_UNDELEGATED_PRODUCT = 0.1
-_PER_ELEMENT = {INT8: 0.05, INT16: 2.0, FLOAT32: 0.1}
-_PER_CONVERTED_ELEMENT = 0.1
+_PER_WEIGHT_BYTE = 0.02
+_PER_ELEMENT = {INT8: 0.05, INT16: 2.0, FLOAT32: 0.08}
+_PER_CONVERTED_ELEMENT = 0.08
 
 # XNNPACK runs these in float only. The figures are for an element on the builtin int8 kernel.
 _SLOW_IN_INT8 = {
@@ -58,7 +59,9 @@ def node_cost(node: Node, precision: Precision) -> float:
     if precision is Precision.INT8 and node.op is ops.BATCH_MATMUL:
         return _products(node) * _PER_UNDELEGATED_PRODUCT
     per_element = _PER_ELEMENT[precision.dtype] + _PER_CONVERTED_ELEMENT * (precision is Precision.DYNAMIC)
-    return elements * per_element + _products(node) * _PER_PRODUCT.get(precision, _PER_FLOAT_PRODUCT)
+    weights = 0 if node.op.weight_axis is None else _elements(node.inputs[1])
+    fetching = weights * _PER_WEIGHT_BYTE * (1 if precision in _PER_PRODUCT else FLOAT32.itemsize)
+    return elements * per_element + fetching + _products(node) * _PER_PRODUCT.get(precision, _PER_FLOAT_PRODUCT)
 
 
 def is_slow_in_int8(node: Node) -> bool:

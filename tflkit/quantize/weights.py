@@ -53,8 +53,11 @@ class Weights:
         """In int8, with a scale for each index on `axis`, or with one in all."""
         if (key := (constant.key, axis, grain)) not in self._constants:
             scales = _int8_scales(np.moveaxis(constant.array, axis, 0), grain)
-            spread = scales.reshape(-1, *[1] * (constant.rank - 1 - axis))
-            levels = Deferred(INT8, constant.data.shape, lambda: rounding.nearest(constant.array, spread, _INT8_LIMITS))
+
+            def rounded() -> Array:
+                return np.moveaxis(rounding.balanced(np.moveaxis(constant.array, axis, 0), scales), 0, axis)
+
+            levels = Deferred(INT8, constant.data.shape, rounded)
             self._constants[key] = Const(self._held(levels), constant.name, per_axis(scales, axis))
         return self._constants[key]
 
@@ -131,7 +134,7 @@ def with_integer_bias(layer: Layer, rounded: Rounded, input_scale: float, dtype:
     weights, bias = rounded
     if bias is ABSENT and dtype == INT32:
         return rounded
-    if bias is ABSENT:  # the kernel would add up 16-bit products in 32 bits
+    if bias is ABSENT:  # without one, the kernel would add up in 32 bits
         bias = Const(np.zeros(layer.units, np.float32), weights.name)
     assert weights.quantization
     scales, values = np.array(weights.quantization.scales), bias.array.ravel().astype(np.float64)
@@ -143,6 +146,15 @@ def with_integer_bias(layer: Layer, rounded: Rounded, input_scale: float, dtype:
         weights, scales = Const(layer.restored(levels), weights.name, per_axis(coarser, layer.axis)), coarser
     steps = (scales * input_scale).astype(np.float32)
     return Rounded(weights, Const(np.rint(values / steps).astype(dtype), bias.name, per_axis(steps, 0)))
+
+
+def sums_fit_32_bits(layer: Layer, rounded: Rounded, input_scale: float) -> bool:
+    """Whether no 16-bit input at all can make the layer's sums overflow."""
+    weights, bias = rounded
+    assert weights.quantization
+    products = np.abs(layer.arranged(weights.array)).sum(axis=(1, 2), dtype=np.int64) << 15
+    offsets = 0 if bias is ABSENT else np.abs(bias.array.ravel()) / input_scale / np.array(weights.quantization.scales)
+    return bool(np.max(offsets) <= _LARGEST_BIAS and np.max(products + offsets) < 2**31)
 
 
 def quantized(array: Array, dtype: DType, quantization: Quantization) -> Array:
