@@ -159,7 +159,8 @@ def _runtime(subject: Subject, release: str) -> Finding:
     message = (
         f"the file needs runtime {needed or '(unknown)'}, and {'may need' if passed else 'must load on'} {release}"
     )
-    return Finding("runtime", passed, message, causes=causes or ["its weights are stored outside the FlatBuffer"])
+    other_cause = "its min_runtime_version says so, or its weights are stored outside the FlatBuffer"
+    return Finding("runtime", passed, message, causes=causes or [other_cause])
 
 
 def _target(subject: Subject, _: str) -> Finding:

@@ -1,5 +1,6 @@
 """All that can be told of a `.tflite` file without running it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -164,6 +165,9 @@ def _runtime(model: ModelRecord, uses: Sequence[OpUse]) -> str | None:
     releases = [use.since for use in uses if not use.is_custom]
     if model.has_outside_buffers:
         releases.append(OUTSIDE_BUFFERS_SINCE)
+    if span := model.metadata.get("min_runtime_version"):  # it may know of needs that no version shows
+        if stated := re.match(rb"[12]\.\d{1,2}\.\d{1,2}(?!\d)", model.bytes_at(span)):
+            releases.append(stated[0].decode())
     return None if None in releases else latest(filter(None, releases))
 
 

@@ -1,8 +1,10 @@
 """Releases of the runtime, and which one a module needs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from tflkit.ir import Module
+from tflkit.ir import Module, Node
+from tflkit.ops.arrivals import ARRIVALS
 
 BASELINE = "2.14"
 """The oldest runtime that tflkit's own choices of ops must work on."""
@@ -22,6 +24,16 @@ def latest(releases: Iterable[str]) -> str:
     return ".".join(map(str, max(map(release_key, {_FIRST, *releases}))))
 
 
+def release_needed(node: Node) -> str:
+    """The first release that has the node's version of its op, and whose kernel gets the node right."""
+    release = node.version[1]
+    if arrivals := ARRIVALS.get(node.op.name):
+        with suppress(LookupError, ValueError):  # an opaque node may have any inputs and results
+            later = [arrival for arrival, needs_it in arrivals.items() if needs_it(node)]
+            return max([release, *later], key=release_key) if later else release
+    return release
+
+
 def runtime_needed(module: Module) -> str:
-    """The first release of the runtime that has every op of the module, in the version that it is used in."""
-    return latest(node.version[1] for graph in module.graphs() for node in graph.nodes)
+    """The first release of the runtime that runs every node of the module."""
+    return latest(release_needed(node) for graph in module.graphs() for node in graph.nodes)

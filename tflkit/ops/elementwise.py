@@ -177,7 +177,7 @@ SQRT = _unary("SQRT", np.sqrt, "1.10", scaling=FREE_SCALE, versions={2: ("2.21",
 RSQRT = _unary(
     "RSQRT", lambda x: 1 / np.sqrt(x), "1.10", scaling=FREE_SCALE, versions={2: ("2.5", INT8), 3: ("2.15", INT16)},
 )
-EXP = _unary("EXP", np.exp, "1.7", scaling=FREE_SCALE, versions={2: ("2.12", (INT8, INT16))})
+EXP = _unary("EXP", np.exp, "1.7", scaling=FREE_SCALE, versions={2: ("2.13", (INT8, INT16))})
 LOG = _unary("LOG", np.log, "1.14", scaling=FREE_SCALE, versions={2: ("2.15", (INT8, INT16))})
 SIN = _unary("SIN", np.sin, "1.9", versions={2: ("2.23", FLOAT16)})
 COS = _unary("COS", np.cos, "1.14", versions=SIN.versions)
@@ -221,7 +221,7 @@ def GELU(x: Value, *, approximate: bool = False) -> Type:
 
 @builtin(
     kernel=np.where, since="2.2", dtypes=(*_NUMBERS, BOOL, INT8, UINT8, INT16, UINT32), max_rank=5,
-    data=slice(1, 3), elementwise=True, scaling=SHARED_SCALE, versions={2: ("2.12", UINT32)},
+    data=slice(1, 3), elementwise=True, scaling=SHARED_SCALE, versions={2: ("2.14", UINT32)},
 )
 def SELECT_V2(condition: Value, x: Value, y: Value) -> Type:
     return Type(common_dtype([x, y]), dims.broadcast(condition.shape, x.shape, y.shape), x.quantization)
@@ -230,7 +230,7 @@ def SELECT_V2(condition: Value, x: Value, y: Value) -> Type:
 @builtin(
     kernel=_cast, options="CastOptions", elementwise=True, on_sizes=True,
     versions={2: ("2.7", _casts("uint32")), 3: ("2.8", _casts("int8")), 4: ("2.9", _casts("uint16")),
-              5: ("2.12", _casts("float16", "float64")), 6: ("2.15", _casts("int4")), 7: ("2.17", _casts("bfloat16")),
+              5: ("2.13", _casts("float16", "float64")), 6: ("2.15", _casts("int4")), 7: ("2.19", _casts("bfloat16")),
               8: ("2.21", _casts("int2", "uint4")), 9: ("2.23", _casts("float8_e4m3fn", "float8_e5m2"))},
 )
 def CAST(x: Value, *, out_data_type: DType) -> Type:
@@ -241,7 +241,7 @@ def CAST(x: Value, *, out_data_type: DType) -> Type:
     since="1.14", elementwise=True,
     versions={2: ("1.15", lambda node: node.output.dtype == INT16),
               3: ("2.7", lambda node: node.output.quantization and node.output.quantization.per_axis),
-              4: ("2.21", _casts("int4")), 5: ("2.21", _casts("uint4"))},
+              4: ("2.21", _casts("int4")), 5: ("2.22", _casts("uint4"))},
 )
 def QUANTIZE(x: Value) -> Type:
     """The result's type and scale are the caller's choice, so it passes them to the builder."""
@@ -261,7 +261,7 @@ def DEQUANTIZE(x: Value) -> Type:
 
 @builtin(
     since="1.14", dtypes=SELECT_V2.dtypes, data=slice(1, 3), scaling=SHARED_SCALE,
-    versions={2: ("1.14", INT8), 3: ("2.12", rank_above(4)), 4: ("2.12", UINT32)},
+    versions={2: ("1.14", INT8), 3: ("2.12", rank_above(4)), 4: ("2.14", UINT32)},
 )
 def SELECT(condition: Value, x: Value, y: Value) -> Type:
     """The condition is a scalar, has the full shape, or lies along the first axis."""

@@ -148,7 +148,7 @@ def SCATTER_ND(indices: Value, updates: Value, shape: Value) -> Type:
 
 @builtin(
     since="2.9", dtypes=(FLOAT32, INT32, INT64, INT8, BOOL), data=slice(2), moves_data=True, scaling=SHARED_SCALE,
-    versions={2: ("2.17", input_is(2, INT64)), 3: ("2.19", FLOAT16), 4: ("2.20", INT16),
+    versions={2: ("2.18", input_is(2, INT64)), 3: ("2.19", FLOAT16), 4: ("2.20", INT16),
               5: ("2.21", input_named(0, "int4")), 6: ("2.22", input_named(0, "bfloat16"))},
 )
 def DYNAMIC_UPDATE_SLICE(x: Value, update: Value, start: Value) -> Type:

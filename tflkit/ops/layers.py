@@ -82,7 +82,7 @@ AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D")
 @builtin(
     options="Conv2DOptions", weight_axis=0, **_LAYER,
     versions={2: ("1.14", hybrid), 3: ("1.14", INT8), 4: ("2.3", INT16), 5: ("2.4", both(hybrid, per_axis(1))),
-              6: ("2.9", _grouped), 7: ("2.11", _INT4_WEIGHTS), 8: ("2.15", both(input_is(0, INT16), _TYPED_BIAS))},
+              6: ("2.9", _grouped), 7: ("2.12", _INT4_WEIGHTS), 8: ("2.15", both(input_is(0, INT16), _TYPED_BIAS))},
 )
 def CONV_2D(
     x: Value, weights: Value, bias: Value, *,
@@ -97,7 +97,7 @@ def CONV_2D(
 @builtin(
     options="DepthwiseConv2DOptions", weight_axis=3, **_LAYER,
     versions={2: ("1.12", _dilated), 3: ("1.14", INT8), 4: ("2.2", hybrid), 5: ("2.3", INT16),
-              6: ("2.3", both(hybrid, per_axis(1))), 7: ("2.11", _INT4_WEIGHTS)},
+              6: ("2.4", both(hybrid, per_axis(1))), 7: ("2.13", _INT4_WEIGHTS)},
 )
 def DEPTHWISE_CONV_2D(
     x: Value, weights: Value, bias: Value, *,
@@ -140,8 +140,8 @@ def CONV_3D_TRANSPOSE(shape: Value, weights: Value, x: Value, bias: Value = ABSE
     kernel=_fully_connected, options="FullyConnectedOptions", max_rank=6, weight_axis=0, **_LAYER,
     versions={2: ("1.10", option_set("weights_format")), 3: ("1.14", hybrid), 4: ("1.14", INT8),
               5: ("2.0", option_set("keep_num_dims")), 6: ("2.1", lambda node: len(node.inputs) == 2),
-              7: ("2.3", INT16), 9: ("2.3", both(hybrid, option_set("asymmetric_quantize_inputs"))),
-              10: ("2.11", _INT4_WEIGHTS), 11: ("2.15", both(input_is(0, INT16), _TYPED_BIAS)),
+              7: ("2.3", INT16), 9: ("2.4", both(hybrid, option_set("asymmetric_quantize_inputs"))),
+              10: ("2.13", _INT4_WEIGHTS), 11: ("2.15", both(input_is(0, INT16), _TYPED_BIAS)),
               12: ("2.17", both(hybrid, per_axis(1))), 13: ("2.18", both(input_is(0, INT16), _INT4_WEIGHTS)),
               14: ("2.21", _has_int2_or_blocks)},
 )

@@ -78,7 +78,7 @@ SUM = _reduction(
     versions={2: ("1.15", INT8)},
 )
 MEAN = _reduction("MEAN", _mean, "1.6", max_rank=6, scaling=FREE_SCALE, versions={2: ("1.14", INT8), 3: ("2.4", INT16)})
-REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, "1.11", on_sizes=True, versions={2: ("2.6", (INT8, INT16))})
+REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, "1.11", on_sizes=True, versions={2: ("2.7", (INT8, INT16))})
 REDUCE_MAX = _reduction("REDUCE_MAX", np.max, "1.11", max_rank=6, scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
 REDUCE_MIN = _reduction("REDUCE_MIN", np.min, "1.11", max_rank=6, scaling=SHARED_SCALE, versions=_EXTREME_VERSIONS)
 REDUCE_ANY = _reduction("REDUCE_ANY", np.any, "1.11", dtypes=(BOOL,))
@@ -127,7 +127,8 @@ def LOCAL_RESPONSE_NORMALIZATION(x: Value) -> Type:
 
 
 @builtin(
-    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8), versions={2: ("1.14", INT8), 3: ("2.13", INT16)},
+    since="1.7", dtypes=(FLOAT32, INT32, INT64, INT8, UINT8),
+    versions={2: ("1.14", INT8), 3: ("2.13", lambda node: INT16 in [x.dtype for x in (*node.inputs, *node.outputs)])},
 )
 def TOPK_V2(x: Value, k: Value) -> list[Type]:
     shape = (*x.shape[:-1], *sizes_in(k))

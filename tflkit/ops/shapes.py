@@ -142,7 +142,7 @@ def BITCAST(x: Value, *, dtype: DType) -> Type:
 @builtin(
     kernel=np.transpose, since="1.6", dtypes=(*_COMMON, BOOL), max_rank=6, **_MOVES,
     versions={2: ("1.14", INT8), 3: ("1.15", BOOL), 4: ("2.3", rank_above(4)), 5: ("2.4", INT16),
-              6: ("2.12", rank_above(5)), 7: ("2.15", input_named(0, "int4")),
+              6: ("2.12", rank_above(5)), 7: ("2.20", input_named(0, "int4")),
               8: ("2.22", lambda node: rank_above(6)(node) or input_named(0, "bfloat16")(node)), 9: ("2.23", FLOAT16)},
 )
 def TRANSPOSE(x: Value, permutation: Value) -> Type:
@@ -169,7 +169,7 @@ def CONCATENATION(*parts: Value, axis: int = 0) -> Type:
 @builtin(
     kernel=lambda *parts, values_count, axis: np.stack(parts, axis), options="PackOptions", since="1.11",
     dtypes=(*_COMMON, UINT32), data=ALL_INPUTS, **_MOVES,
-    versions={2: ("1.14", INT8), 3: ("2.3", INT16), 4: ("2.13", UINT32)},
+    versions={2: ("1.14", INT8), 3: ("2.3", INT16), 4: ("2.14", UINT32)},
 )
 def PACK(*parts: Value, values_count: int, axis: int = 0) -> Type:
     shape = [dims.unify(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
@@ -226,7 +226,7 @@ def TILE(x: Value, multiples: Value) -> Type:
 
 
 @builtin(
-    kernel=lambda x, shape: np.broadcast_to(x, tuple(shape)), max_rank=8, **_MOVES,
+    kernel=lambda x, shape: np.broadcast_to(x, tuple(shape)), since="2.5", max_rank=8, **_MOVES,
     dtypes=(*_COMMON, BOOL, UINT16, UINT32, UINT64, FLOAT16, FLOAT64, COMPLEX64),
     versions={2: ("2.5", lambda node: True), 3: ("2.5", (INT8, INT16))},  # no runtime has a version 1
 )
@@ -273,7 +273,7 @@ def PADV2(x: Value, paddings: Value, value: Value) -> Type:
 
 @builtin(
     kernel=lambda x, paddings, *, mode: np.pad(x, paddings, mode.lower()), options="MirrorPadOptions", since="1.13.1",
-    dtypes=_COMMON, layout=AxisRoles(rows=(1,)), versions={2: ("2.3", INT8), 3: ("2.12", INT16)}, **_MOVES,
+    dtypes=_COMMON, layout=AxisRoles(rows=(1,)), versions={2: ("2.3", INT8), 3: ("2.13", INT16)}, **_MOVES,
 )
 def MIRROR_PAD(x: Value, paddings: Value, *, mode: str = "REFLECT") -> Type:
     return _padded(x, paddings)
@@ -303,7 +303,7 @@ def DEPTH_TO_SPACE(x: Value, *, block_size: int) -> Type:
     return x.type.with_shape((batch, height * block_size, width * block_size, depth // block_size**2))
 
 
-_BATCH_VERSIONS = {2: ("1.14", INT8), 3: ("2.3", lambda node: node.output.rank != 4), 4: ("2.12", INT16)}
+_BATCH_VERSIONS = {2: ("1.14", INT8), 3: ("2.3", lambda node: node.output.rank != 4), 4: ("2.13", INT16)}
 
 
 @builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)

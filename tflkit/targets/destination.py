@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from tflkit import ops, passes
 from tflkit.analysis.quantities import parse_release
 from tflkit.errors import ConversionError, UsageError
-from tflkit.flatbuffer.versions import BASELINE, release_key
+from tflkit.flatbuffer.versions import BASELINE, release_key, release_needed
 from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite
 from tflkit.ir.dtypes import INT8, INT16
 from tflkit.ir.rewrite import Replacement
 from tflkit.legalize.request import Request
+from tflkit.ops.arrivals import CHANNEL_SCALES_SINCE
 from tflkit.passes.fused_activations import fuse
 from tflkit.passes.loops import unroll_loops
 from tflkit.passes.regions import optimize_regions
@@ -49,7 +50,8 @@ class Destination:
             raise UsageError(f"{settings.scheme} weights do not run on {target.title}. Use --quantize int8.")
         if not target.int16 and settings.scheme == "int16x8":
             raise UsageError(f"16-bit activations do not run on {target.title}. Use --quantize int8.")
-        settings = settings._replace(hybrid=target.hybrid, int16=target.int16)
+        channel_scales = release_key(self.release or BASELINE) >= release_key(CHANNEL_SCALES_SINCE)
+        settings = settings._replace(hybrid=target.hybrid, int16=target.int16, channel_scales=channel_scales)
         if not target.integer or not settings.scheme:
             return settings
         if settings.keep_float:
@@ -120,7 +122,7 @@ class Destination:
         nodes = (node for graph in module.graphs() for node in graph.schedule())
         if too_new := {node.op.name: node for node in nodes if self._is_too_new(node)}:
             needs = [
-                f"{name} version {node.version[0]} in {node.name!r} needs runtime {node.version[1]}"
+                f"{name} version {node.version[0]} in {node.name!r} needs runtime {release_needed(node)}"
                 for name, node in too_new.items()
             ]
             raise ConversionError(f"Runtime {self.release} cannot load the model: {'; '.join(needs)}. Raise --runtime.")
@@ -149,7 +151,7 @@ class Destination:
             rewrite(graph, rules)
 
     def _is_too_new(self, node: Node) -> bool:
-        return self.release is not None and release_key(node.version[1]) > release_key(self.release)
+        return self.release is not None and release_key(release_needed(node)) > release_key(self.release)
 
     def _is_refused(self, node: Node) -> bool:
         if self._is_too_new(node):
