@@ -21,6 +21,19 @@ def test_unary(shape, unknown):
     check(each("Log Log1p Rsqrt Sqrt"), np.abs(x), unknown=unknown)
 
 
+def test_the_reciprocal_root_of_zero_is_infinite():
+    def normalize_degrees(degrees):
+        factors = tf.math.rsqrt(degrees)
+        return tf.where(tf.math.is_inf(factors), 0.0, factors), tf.minimum(factors, 5.0)
+
+    check(normalize_degrees, np.float32([0, 1, 4, 0, 9]))
+
+
+def test_a_reciprocal_root_with_an_epsilon_is_one_op():
+    model = check(lambda x: [tf.math.rsqrt(x + 1e-6), tf.math.rsqrt(tf.maximum(1e-12, x))], np.float32([0, 1, 4]))
+    assert sorted(op_names(model)) == ["ADD", "MAXIMUM", "RSQRT", "RSQRT"]
+
+
 @SIZES
 @pytest.mark.parametrize("shapes", [((), ()), ((4, 1), (3,)), ((2, 1, 3, 2, 2, 1), (3, 1, 1, 1, 2))], ids=str)
 def test_binary(shapes, unknown):

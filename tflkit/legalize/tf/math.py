@@ -40,7 +40,6 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "Neg": ops.NEG,
     "Pow": ops.POW,
     "RealDiv": ops.DIV,
-    "Rsqrt": ops.RSQRT,
     "SelectV2": emit.where,
     "Sigmoid": ops.LOGISTIC,
     "Sign": ops.SIGN,
@@ -51,6 +50,7 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "Tanh": ops.TANH,
 }
 
+_SMALLEST_NORMAL = 2.0**-126  # XNNPACK takes smaller floats for zero
 _BITS_FEWER_THAN_FLOAT32 = {"float16": 13, "bfloat16": 16}  # in the significand
 
 _REDUCTIONS = {
@@ -109,6 +109,17 @@ def cast(x: Value, *, DstT: DType, Truncate: bool = False) -> Lowered:
 @lowers("AddN", "AccumulateNV2")
 def add_n(*terms: Value) -> Value:
     return reduce(operator.add, terms)
+
+
+@lowers("Rsqrt")
+def reciprocal_square_root(x: Value) -> Value:
+    """XNNPACK's RSQRT of zero is NaN, so it serves only where an epsilon keeps zero away, as in a norm."""
+    is_guarded = x.op in (ops.ADD, ops.MAXIMUM) and any(map(_is_epsilon, x.inputs))
+    return ops.RSQRT(x) if is_guarded or isinstance(x, Const) else 1.0 / ops.SQRT(x)
+
+
+def _is_epsilon(x: Value) -> bool:
+    return isinstance(x, Const) and bool((x.array >= _SMALLEST_NORMAL).all())
 
 
 @lowers("Square")
