@@ -173,3 +173,12 @@ def test_a_report_never_replaces_a_model():
     assert tflkit_command("tflkit inspect m.tflite -o m.tflite")[0] == 2
     assert tflkit_command("tflkit inspect m.tflite --format HTML -o m.html") == (0, "")
     assert Path("m.tflite").read_bytes() == before and "treemap" in Path("m.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("others", ["", "strip = true"])
+def test_a_bare_release_also_reaches_the_conversion(tmp_path, others):
+    from tflkit.budget_file import read_entries
+
+    (tmp_path / "tflkit.toml").write_text(f'[[models]]\npath = "a.tflite"\nsource = "a"\nruntime = 2.10\n{others}')
+    [entry] = read_entries(tmp_path / "tflkit.toml")
+    assert entry.conversion["runtime"] == "2.10"

@@ -18,6 +18,7 @@ _FILE_NAMES = ("tflkit.toml", "pyproject.toml")
 _LARGEST_FILE = 4 << 20
 _ALIASES = {"forbid_op": "forbid_ops", "signature": "signatures", "input": "inputs", "output": "outputs"}
 _ALIASES |= {"const": "constants", "plugin": "plugins", "custom_op": "custom_ops"}  # as on the command line
+_FOR_BOTH = ("target", "runtime")
 _PATHS = {"calibration"}  # besides the options that are annotated as paths
 
 # For each type of TOML, the words in the annotation of an option that takes it.
@@ -140,14 +141,16 @@ def _split(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], d
     Budget.of(budget)
     if "baseline" in budget and is_file(_placed(budget["baseline"], folder)):
         budget["baseline"] = _placed(budget["baseline"], folder)
-    if settings.keys() <= budget.keys() - {"target"}:
-        return budget, {}  # and `check` need not load the converter
+    if settings.keys() <= budget.keys():
+        return budget, {
+            name: budget[name] for name in _FOR_BOTH if name in budget
+        }  # and `check` need not load the converter
     parameters = dict(_conversion_parameters())
     for name in settings:
         if name not in budget and name not in parameters:
             known = ["path", "source", "models", "format_version", *Budget._fields, *parameters]
             raise unknown_name("setting", name.replace("_", "-"), {each.replace("_", "-") for each in known})
-    given = {name: value for name, value in settings.items() if name in parameters}
+    given = {name: budget.get(name, value) for name, value in settings.items() if name in parameters}
     return budget, {name: _argument(name, value, parameters[name], folder) for name, value in given.items()}
 
 

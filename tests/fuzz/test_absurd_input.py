@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import files
-from tests.support.drafts import FLOAT, INT32, STRING, Draft
+from tests.support.drafts import COMPLEX64, FLOAT, FLOAT4, INT32, STRING, Draft
 from tflkit_cli import cli
 
 MILLION = 10**6
@@ -72,6 +72,50 @@ def test_countless_parts(tmp_path, cut, count):
     graph = Draft()
     graph.op("Neg", cut(graph, graph.input(-1), {"i": count}))
     assert "the limit is" in conversion_refusal(graph.save(tmp_path / "graph.pb"))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda graph: graph.op("FFT", graph.input(2**26, dtype=COMPLEX64)),
+        lambda graph: graph.op("AudioSpectrogram", graph.input(-1, 1), window_size={"i": 2**30}, stride={"i": 1}),
+        lambda graph: graph.op("Mfcc", graph.input(1, 1, 257), 16000, dct_coefficient_count={"i": 2**30}),
+        lambda graph: graph.op(
+            "FractionalMaxPool", graph.input(1, 2**26, 2, 1), pooling_ratio={"list": {"f": [2] * 4}}
+        ),
+    ],
+)
+def test_tables_of_a_size_that_is_merely_stated(tmp_path, build):
+    build(graph := Draft())
+    assert "the limit is" in conversion_refusal(graph.save(tmp_path / "graph.pb"))
+
+
+def pool(graph, padding="SAME", stride=1):
+    sizes = {"ksize": {"list": {"i": [1, 2, 2, 1]}}, "strides": {"list": {"i": [1, stride, stride, 1]}}}
+    return graph.op("MaxPool", graph.input(1, 4, 4, 1), padding={"s": padding.encode()}, **sizes)
+
+
+NONSENSE = {
+    "a type that is a shape": lambda graph: graph.op("Neg", graph.op("Placeholder", dtype={"shape": {}})),
+    "a type that no file holds": lambda graph: graph.op("Identity", graph.input(1, dtype=FLOAT4)),
+    "logic on numbers": lambda graph: graph.op("LogicalNot", graph.input(1)),
+    "a product of strings": lambda graph: graph.op("Prod", graph.claimed([0], STRING), 0),
+    "an unknown padding": lambda graph: pool(graph, padding="NHWC"),
+    "a stride beyond 32 bits": lambda graph: pool(graph, stride=2**40),
+    "a negative stride": lambda graph: pool(graph, stride=-9),
+    "countless bits": lambda graph: graph.op("FakeQuantWithMinMaxArgs", graph.input(1), num_bits={"i": 2**30}),
+    "countless sizes": lambda graph: graph.op("ResizeArea", graph.input(1, 1, 1, 1), graph.input(2**30, dtype=INT32)),
+    "a negative size": lambda graph: graph.op("Fill", [-2], graph.input()),
+    "countless coordinates": lambda graph: graph.op(
+        "TensorScatterUpdate", graph.input(2), graph.input(1, 2**30, dtype=INT32), graph.input(1)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NONSENSE)
+def test_graphs_that_tensorflow_would_refuse(tmp_path, name):
+    NONSENSE[name](graph := Draft())
+    conversion_refusal(graph.save(tmp_path / "graph.pb"))
 
 
 def functions(depth, body):
@@ -183,6 +227,17 @@ def layer(kind, **config):
 
 def sequential(*layers):
     return layer("Sequential", layers=[layer("InputLayer", name="x", batch_shape=[1, 2, 2]), *layers])
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("AdaptiveMaxPooling1D", {"output_size": [2**30]}),
+        ("GlobalMaxPooling1D", {"keepdims": [1.5]}),
+    ],
+)
+def test_keras_settings_that_make_no_sense(tmp_path, kind, settings):
+    assert kind in keras_refusal(tmp_path, zipped(keras_members(json.dumps(sequential(layer(kind, **settings))))))
 
 
 def twice(inner):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tflkit.readers.protos import parse
 
-FLOAT, INT32, STRING, INT64 = 1, 3, 7, 9
+FLOAT, INT32, STRING, COMPLEX64, FLOAT4 = 1, 3, 7, 8, 33
 
 
 class Draft:
@@ -78,6 +78,17 @@ def _shared(graph, x, source, step):
     return graph.op("Maximum", graph.op("Sin", x), source) if step % 2 else graph.op("Sub", source, graph.op("Cos", x))
 
 
+def _shared_across_layouts(graph, x, source, step):
+    return graph.op("Sub", graph.op("Tanh", x if step else graph.op("Transpose", x, [0, 2, 1])), source)
+
+
+def _wide(graph, branches, source, step):
+    """Each branch is rewritten, and one node joins them all."""
+    branches = branches if step else []
+    branches.append(graph.op("Relu", graph.op("AddV2", source, step + 1.0)))
+    return branches
+
+
 def _sizes(graph, x, source, step):
     batch = graph.op("StridedSlice", graph.op("Shape", x), [0], [1], [1], shrink_axis_mask={"i": 1})
     return graph.op("Tanh", graph.op("Reshape", x, graph.op("Pack", batch, 2 << step % 2, 8 >> step % 2)))
@@ -107,6 +118,8 @@ CHAINS = {
     "transposes": _transposes,
     "dense": _dense,
     "shared": _shared,
+    "shared across layouts": _shared_across_layouts,
+    "wide": _wide,
     "sizes": _sizes,
     "halving": _halving,
     "growing": _growing,
@@ -123,4 +136,6 @@ def chain(kind, nodes):
     while len(graph.nodes) < nodes:
         x = CHAINS[kind](graph, x, source, step)
         step += 1
+    if isinstance(x, list):
+        graph.op("ConcatV2", *x, 1)
     return graph

@@ -7,10 +7,15 @@ from tflkit.emit.arithmetic import clip, maximum, where
 from tflkit.emit.shapes import along
 from tflkit.ir import Const, Operand, Quantization, Type, Value, as_value, builder
 from tflkit.ir.dtypes import FLOAT32, INT8
+from tflkit.ops.registry import require
 
-__all__ = ["fake_quant", "round_half_up", "snap"]
+__all__ = ["fake_quant", "require_bits", "round_half_up", "snap"]
 
 _INT8_STEPS = 255
+
+
+def require_bits(bits: int) -> None:
+    require(0 < bits < 64, f"it cannot round to {bits} bits")
 
 
 def fake_quant(
@@ -21,6 +26,7 @@ def fake_quant(
     The bounds are scalars, or vectors along `axis`. A narrow range has one level fewer.
     """
     low, high = (_per_channel(as_value(bound, FLOAT32), axis, x.rank) for bound in (low, high))
+    require_bits(bits)
     first, last = int(narrow_range), 2**bits - 1
     step = (high - low) / (last - first)
     is_empty = step <= 0

@@ -61,6 +61,10 @@ def _room_for(constant: Const) -> int:
     return constant.nbytes + text + 2 * ALIGNMENT
 
 
+def _blocks(constant: Const) -> Iterator[Array]:
+    return chain.from_iterable(map(encode_payload, constant.parts()))
+
+
 class _Store:
     """Appends aligned byte vectors to a file, each distinct one once."""
 
@@ -72,15 +76,14 @@ class _Store:
 
     def add(self, constant: Const) -> tuple[int, int]:
         """Where the constant's bytes start, and how many they are."""
-        array = constant.array
-        blocks = encode_payload(array)
+        blocks = _blocks(constant)
         first = next(blocks)
         size = first.size if constant.dtype == STRING else constant.nbytes
         fingerprint = (size, google_crc32c.value(first))
         if fingerprint in self._starts:
             if self._holds(self._starts[fingerprint], chain([first], blocks)):
                 return self._starts[fingerprint], size
-            blocks = islice(encode_payload(array), 1, None)
+            blocks = islice(_blocks(constant), 1, None)
         self._file.write(bytes(-(self._file.tell() + 4) % ALIGNMENT) + struct.pack("<I", size & 0xFFFFFFFF))
         self._starts[fingerprint] = self._file.tell()
         for block in chain([first], blocks):

@@ -183,6 +183,7 @@ def _as_values(op: Op, operands: Sequence[Operand | None]) -> list[Value]:
 
 def _infer(op: Op, inputs: Sequence[Value], options: Mapping[str, Any]) -> Sequence[Type]:
     assert op.infer, f"{op.name} has no type rule"
+    hash(tuple(options.values()))  # passes will, and here the error falls on the rule that let a list through
     start = dims.mark()
     types = op.infer(*inputs, **{name: option for name, option in options.items() if name in op.parameters})
     types = [types] if isinstance(types, Type) else types

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tflkit.errors import ConversionError
+from tflkit.ir import paging
 from tflkit.ir.data import Deferred
-from tflkit.ir.dtypes import INT32, INT64, Array
+from tflkit.ir.dtypes import INT32, INT64, STRING, Array, bit_width
 from tflkit.ir.types import Type
 from tflkit.ir.values import ABSENT, Const, Value
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tflkit.ir.op import Op
 
 _LARGEST_COMPUTED_AT_ONCE = 16 << 10
-_LARGEST_GROWTH = 256 << 20  # a few bytes of Fill must not cost gigabytes here
+_LARGEST_GROWTH = 32 << 20  # a few bytes of Fill must not cost gigabytes here
 _MOST_DEFERRED_STEPS = 32
 _LONGEST_SIZES = 64
 
@@ -48,6 +49,32 @@ class Folded(Const):
     def key(self) -> Hashable:
         op, inputs, options = self.recipe
         return op, tuple(value.key for value in inputs), tuple(options.items()), self.result
+
+    def parts(self) -> Iterator[Array]:
+        if self.nbytes <= paging.BLOCK_BYTES or not self.recipe.op.elementwise or not _has_whole_bytes(self):
+            yield self.array
+            return
+        read, length = _row_reader(self, self.data.shape), self.data.shape[0]
+        step = max(paging.BLOCK_BYTES // 2 * length // self.nbytes, 1)
+        for start in range(0, length, step):
+            yield read(slice(start, start + step))
+            paging.release_pages()
+
+
+def _has_whole_bytes(value: Value) -> bool:
+    return value.dtype != STRING and bit_width(value.dtype) >= 8
+
+
+def _row_reader(value: Value, shape: tuple[int, ...]) -> Callable[[slice], Array]:
+    """Gives what some rows of an elementwise result of `shape` need of `value`."""
+    if value.rank < len(shape) or value.shape[0] != shape[0]:
+        whole = value.array
+        return lambda rows: whole
+    if isinstance(value, Folded) and value.recipe.op.elementwise:
+        readers = [_row_reader(operand, shape) for operand in value.recipe.inputs]
+        return lambda rows: _apply(value.recipe, [read(rows) for read in readers], value.result, value.type)
+    array = value.array
+    return lambda rows: paging.contiguous(array[rows])
 
 
 def source_bytes(value: Value) -> int:
@@ -116,11 +143,18 @@ def _partial_contents(value: Value) -> Array:
 
 
 def _evaluate(recipe: Recipe, result: int, type: Type) -> Array:
-    op, inputs, options = recipe
+    return _apply(recipe, [None if value is ABSENT else value.array for value in recipe.inputs], result, type)
+
+
+def _apply(recipe: Recipe, arrays: Sequence[Array | None], result: int, type: Type) -> Array:
+    op, _, options = recipe
     assert op.kernel
     try:
         with np.errstate(all="ignore"):
-            results = op.kernel(*(None if value is ABSENT else value.array for value in inputs), **options)
-            return np.asarray(results[result] if isinstance(results, list) else results, type.dtype)
-    except (IndexError, ValueError) as error:
+            results = op.kernel(*arrays, **options)
+            array = np.asarray(results[result] if isinstance(results, list) else results, type.dtype)
+        if type.dtype == STRING and not op.moves_data and not all(isinstance(each, bytes) for each in array.flat):
+            raise TypeError("it takes no strings")
+        return array
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
         raise ConversionError(f"{op.name} fails on its constant inputs: {error}") from error

@@ -35,7 +35,7 @@ def release_pages() -> None:
 def byte_blocks(array: Array) -> Iterator[Array]:
     """The elements in order, as read-only runs of bytes. None is a copy if they are already laid out that way."""
     if array.nbytes <= BLOCK_BYTES:
-        block = _contiguous(array).reshape(-1).view(np.uint8)
+        block = contiguous(array).reshape(-1).view(np.uint8)
         block.flags.writeable = False  # the checksum takes no other buffer
         yield block
         return
@@ -45,7 +45,7 @@ def byte_blocks(array: Array) -> Iterator[Array]:
         release_pages()
 
 
-def _contiguous(array: Array) -> Array:
+def contiguous(array: Array) -> Array:
     if array.flags.c_contiguous:
         return array
     result = np.empty(array.shape, array.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ NOTATION: dict[str, Callable[..., Value]] = {}
 """What `+`, `[]` and the like build. `tflkit.emit` fills it in, since the IR knows no particular op."""
 
 _LARGEST_COMPARED_BY_CONTENT = 16 << 10
+_MOST_ENTRIES = 1 << 17
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
@@ -144,7 +145,9 @@ class Value:
         """What is known of each element of a short integer tensor."""
         if self.known is not None:
             return cast("list[Size | None]", self.known.ravel().tolist())
-        return [None] * math.prod(self.static_shape)
+        if (count := math.prod(self.static_shape)) > _MOST_ENTRIES:
+            raise ConversionError(f"it needs a short list of sizes or axes, not {self.type}")
+        return [None] * count
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
@@ -180,6 +183,10 @@ class Const(Value):
     @property
     def array(self) -> Array:
         return load(self.data)
+
+    def parts(self) -> Iterator[Array]:
+        """The contents, cut along the first axis if that spares computing them all at once."""
+        yield self.array
 
     @property
     def nbytes(self) -> int:
@@ -230,6 +237,8 @@ def as_value(operand: Operand, dtype: DType | None = None) -> Value:
         return Sizes(array, INT32 if dtype is None else dtype)
     if dtype is None and not isinstance(operand, np.ndarray | np.generic):
         dtype = INT32 if array.dtype.kind == "i" or not array.size else FLOAT32 if array.dtype.kind == "f" else None
+    if dtype == STRING and array.size and array.dtype.kind in "biufc":
+        raise ConversionError("it takes numbers, not strings")
     return Const(array if dtype is None else array.astype(dtype, copy=False))
 
 

@@ -12,6 +12,7 @@ from tflkit import emit, ops
 from tflkit.ir import Array, Dim, Size, Value, as_value, dims
 from tflkit.ir.dtypes import FLOAT32, INT32, INT64
 from tflkit.legalize.complex_values import Complex
+from tflkit.ops.registry import require_small_table
 
 _LONGEST_BY_MATRIX = 128
 _LONGEST_PRIME_BY_MATRIX = 256
@@ -23,6 +24,7 @@ def fft(z: Complex) -> Complex:
     length = z.shape[-1]
     if isinstance(length, Dim):
         return _by_convolution(z)
+    require_small_table(length)
     factor = max(divisor for divisor in range(1, math.isqrt(length) + 1) if length % divisor == 0)
     if length <= (_LONGEST_PRIME_BY_MATRIX if factor == 1 else _LONGEST_BY_MATRIX):
         return z.product(Complex.of_array(_roots(length, length, length)), _times) if length > 1 else z

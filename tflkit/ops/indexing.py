@@ -9,6 +9,7 @@ from tflkit.ir.values import normalized_axis
 from tflkit.ops.registry import (
     SHARED_SCALE,
     builtin,
+    common_dtype,
     in_range,
     input_is,
     input_named,
@@ -152,6 +153,7 @@ def SCATTER_ND(indices: Value, updates: Value, shape: Value) -> Type:
               5: ("2.21", input_named(0, "int4")), 6: ("2.22", input_named(0, "bfloat16"))},
 )
 def DYNAMIC_UPDATE_SLICE(x: Value, update: Value, start: Value) -> Type:
+    common_dtype([x, update])
     return x.type
 
 

@@ -33,8 +33,10 @@ def _slide(
 ) -> list[Size]:
     """The batch size, and how often a window fits along each spatial axis."""
     require(x.rank == len(window) + 2, f"its input should have rank {len(window) + 2}, but is {x.type}")
+    require(min(*strides, *dilations) > 0, "its strides and dilations should be positive")
     counts = []
     for size, width, stride, dilation in zip(x.shape[1:-1], window, strides, dilations, strict=True):
+        require(width != 0 or dilation == 1, "its window is empty")
         room = size if padding == "SAME" else size - (width - 1) * dilation
         counts.append((room + stride - 1) // stride)
     require(all(count >= 0 for count in counts if isinstance(count, int)), f"its window is larger than {x.type}")

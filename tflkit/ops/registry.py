@@ -11,6 +11,7 @@ from tflkit.ir.op import Scaling
 BUILTINS: dict[str, Op] = {}
 
 MOST_PARTS = 100_000  # that one op may cut a tensor into
+MOST_TABLE_ENTRIES = 1 << 22
 
 ALL_INPUTS = slice(None)
 SHARED_SCALE, FREE_SCALE = Scaling.SHARED, Scaling.FREE
@@ -37,8 +38,15 @@ def common_dtype(values: Sequence[Value]) -> DType:
     return dtypes[0]
 
 
+def require_small_table(entries: int) -> None:
+    """For a rule that works out constants of a size that the model merely states."""
+    require(
+        entries <= MOST_TABLE_ENTRIES, f"it needs {entries:,} coefficients, where the limit is {MOST_TABLE_ENTRIES:,}"
+    )
+
+
 def require_few_parts(count: int) -> None:
-    require(0 <= count <= MOST_PARTS, f"it would make {count:,} tensors, where the limit is {MOST_PARTS:,}")
+    require(0 <= count <= MOST_PARTS, f"it would make {count:,} parts, where the limit is {MOST_PARTS:,}")
 
 
 def require(condition: object, complaint: str) -> None:

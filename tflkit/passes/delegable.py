@@ -101,9 +101,9 @@ def gather_as_slice(node: Node) -> Value | None:
     axis = x.axis(node.options["axis"])
     if not isinstance(indices, Const) or node.options["batch_dims"] or not _is_delegable(node) or not indices.size:
         return None
-    positions, size = indices.ints(), x.shape[axis]
-    first, end = positions[0], positions[0] + len(positions)
-    if positions == list(range(first, end)) and isinstance(size, int) and first >= 0 and end <= size:
+    positions, size = indices.array.ravel(), x.shape[axis]
+    first, end = int(positions[0]), int(positions[0]) + len(positions)
+    if isinstance(size, int) and first >= 0 and end <= size and (positions[1:] - positions[:-1] == 1).all():
         return emit.reshape(emit.slice_axis(x, axis, first, end), node.output.shape)
     return None
 

@@ -126,9 +126,11 @@ def _can_permute(node: Node, permutation: Permutation) -> bool:
 
 def _region(seed: Node, permutation: Permutation) -> dict[Node, None]:
     found, region = [seed], {seed: None}
+    followed: set[Value] = set()
     for node in found:
         for value in (*_tensors(node), *node.outputs):
-            if value.rank == len(permutation):
+            if value.rank == len(permutation) and value not in followed:
+                followed.add(value)
                 producer = [value.node] if value.node and value.node.output.rank == value.rank else []
                 for neighbour in (*producer, *(user for user in value.users if value in _tensors(user))):
                     if neighbour not in region and _can_permute(neighbour, permutation):

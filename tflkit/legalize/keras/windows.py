@@ -10,6 +10,7 @@ from tflkit.ir import Op, Size, Value
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize.keras.rules import lowers_layer
 from tflkit.legalize.keras.walker import Site
+from tflkit.ops.registry import require_few_parts
 
 PerAxis: TypeAlias = int | Sequence[int]
 
@@ -192,6 +193,7 @@ def adaptive_pooling(x: Value, *, site: Site, output_size: PerAxis, data_format:
         window = [size // count for size, count in zip(sizes, counts, strict=True)]
         return pool(ops.MAX_POOL_2D if is_max else ops.AVERAGE_POOL_2D, x, window, window, "valid", data_format)
     for axis, size, count in zip(_spatial_axes(x, data_format), sizes, counts, strict=True):
+        require_few_parts(count)
         bins = [emit.slice_axis(x, axis, at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
         x = emit.concat([emit.reduce(ops.REDUCE_MAX if is_max else ops.MEAN, part, axis, True) for part in bins], axis)
     return x
@@ -213,6 +215,7 @@ def locally_connected(
     if implementation != 1 or padding != "valid" or is_channels_first(data_format):
         raise ConversionError("only implementation 1 with the channels last is supported; export a SavedModel instead")
     for axis, (width, stride) in enumerate(zip(kernel_size, strides, strict=True), 1):
+        require_few_parts(width)
         count = (x.static_size(axis) - width) // stride + 1
         taps = [emit.slice_axis(x, axis, tap, tap + (count - 1) * stride + 1, stride) for tap in range(width)]
         x = emit.stack(taps, -2)

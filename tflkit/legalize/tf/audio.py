@@ -8,6 +8,7 @@ from tflkit.ir import Array, Value, as_value
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize import fourier
 from tflkit.legalize.rules import lowers
+from tflkit.ops.registry import require_small_table
 
 _SMALLEST_BAND_ENERGY = 1e-12
 
@@ -15,6 +16,7 @@ _SMALLEST_BAND_ENERGY = 1e-12
 @lowers("AudioSpectrogram")
 def spectrogram(audio: Value, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Value:
     """From [samples, channels] to [channels, frames, bins]. TensorFlow computes it in float64, as RFFT2D does."""
+    require_small_table(window_size)
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     frames = emit.frames(emit.transpose(audio, (1, 0)), 1, window_size, stride) * hann
     power = fourier.builtin_real_fft(fourier.fitted(frames, 1 << (window_size - 1).bit_length())).power()
@@ -32,6 +34,7 @@ def mel_cepstrum(
     dct_coefficient_count: int = 13,
 ) -> Value:
     bands = filterbank_channel_count
+    require_small_table(max(bands, 1) * max(power.static_size(-1), dct_coefficient_count))
     filters = _mel_filters(
         power.static_size(-1), sample_rate.item(), lower_frequency_limit, upper_frequency_limit, bands
     )

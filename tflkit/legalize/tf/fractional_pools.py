@@ -11,6 +11,7 @@ from tflkit.errors import ConversionError
 from tflkit.ir import Array, Value, as_value
 from tflkit.ir.dtypes import FLOAT32, INT64
 from tflkit.legalize.rules import lowers
+from tflkit.ops.registry import require_few_parts, require_small_table
 
 _WORD = (1 << 32) - 1
 
@@ -30,6 +31,8 @@ def _lower_pool(name: str, pool: Callable[[Value, int, Array, Array], Value]) ->
         for axis in (1, 2):
             length = x.static_size(axis)
             regions = int(np.float32(length) / np.float32(pooling_ratio[axis]))
+            require_small_table(length)
+            require_few_parts(regions)
             if length % regions and not (seed or seed2):
                 raise ConversionError(
                     "its regions differ from run to run; give it a seed, or ratios that divide evenly"

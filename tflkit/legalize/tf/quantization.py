@@ -134,6 +134,7 @@ def _as_pair(levels: Value, step: Value) -> Value | None:
 
 
 def _levels(bits: int, signed: bool, narrow_range: bool) -> tuple[int, int]:
+    emit.require_bits(bits)
     if signed:
         return -(2 ** (bits - 1)) + narrow_range, 2 ** (bits - 1) - 1
     return 0, 2**bits - 1

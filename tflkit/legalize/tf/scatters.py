@@ -7,6 +7,7 @@ from tflkit.emit.segments import by_segment, merge_leading
 from tflkit.ir import Op, Value, as_value, dims
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.tf.arrays import IGNORE, scatter_nd, slice_index, within
+from tflkit.ops.registry import require
 
 Merge = Callable[[Value, Value, Value], Value]
 """From a tensor's rows, the rows that updates go to, and the updates, to the new rows. A negative row drops out."""
@@ -32,6 +33,7 @@ def _scattered(merge: Merge, x: Value, indices: Value, updates: Value, bad_indic
     if indices.rank == 1:
         indices = emit.expand_dims(indices, 1)
     depth = indices.static_size(-1)
+    require(depth <= x.rank, f"its indices have {depth} coordinates, too many for {x.type}")
     places = merge_leading(indices, indices.rank - 1)
     strides = as_value([dims.product(x.shape[axis + 1 : depth]) for axis in range(depth)])
     targets = emit.total(emit.int32(places) * strides, 1)
@@ -92,11 +94,6 @@ def update_strided_slice(
     updates = emit.broadcast_to(update, targets.shape)
     flat = (merge_leading(value, value.rank) for value in (x, targets, updates))
     return emit.reshape(_replacing(*flat), x.shape)
-
-
-@lowers("XlaDynamicUpdateSlice")
-def update_block(x: Value, update: Value, start: Value) -> Value:
-    return ops.DYNAMIC_UPDATE_SLICE(x, update, emit.int32(start))
 
 
 @lowers("InvertPermutation")
