@@ -2,7 +2,7 @@
 
 from tflkit.ir import ABSENT, Node
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32
-from tflkit.ops.registry import per_axis
+from tflkit.ops.registry import input_named, per_axis
 from tflkit.targets.target import (
     SAME_SCALES,
     Limit,
@@ -39,6 +39,17 @@ def is_basic_lstm(node: Node) -> bool:
     return node.inputs[1] is not ABSENT and all(optional_input(node, at) is ABSENT for at in extras)
 
 
+def _unpacks_its_weights(node: Node) -> bool:
+    if not input_named(1, "int4")(node):
+        return True
+    return node.inputs[0].dtype == INT8 and not (node.op.name == "FULLY_CONNECTED" and per_axis(1)(node))
+
+
+def _requantizes_uint8(node: Node) -> bool:
+    dtypes = {node.inputs[0].dtype, node.output.dtype}
+    return UINT8 not in dtypes or dtypes == {UINT8, INT8}
+
+
 _FLOAT = types(FLOAT32)
 _TO_8 = types(FLOAT32, INT8)
 _TO_16 = types(FLOAT32, INT8, INT16)
@@ -47,6 +58,7 @@ _TO_64 = types(FLOAT32, INT8, INT16, INT32, INT64)
 _ANY = types(FLOAT32, INT8, INT16, INT32, INT64, BOOL)
 _SLICEABLE = types(FLOAT32, INT8, INT16, INT32, BOOL)
 _NOT_HYBRID = Limit(lambda node: not is_hybrid(node), "it takes no integer weights with float data")
+_PACKED = Limit(_unpacks_its_weights, "it takes int4 weights only with int8 data, and one scale in a product")
 _PARAMETER = (constant("parameters", 1), types(INT32, of=lambda node: node.inputs[1:2]))
 _INT32_INDICES = types(INT32, of=lambda node: node.inputs[1:])
 BASIC_LSTM = Limit(is_basic_lstm, "it takes only an LSTM with four gates and no extras")
@@ -56,16 +68,19 @@ _OPS = {
     **each("ADD_N CUMSUM DEPTH_TO_SPACE ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX SPACE_TO_DEPTH", _TO_8),
     **each("BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND RESIZE_BILINEAR MIRROR_PAD", _TO_8, constant("parameters", 1)),
     **each("ABS AVERAGE_POOL_2D LEAKY_RELU LOGISTIC MAX_POOL_2D PRELU RELU RELU6 RSQRT SOFTMAX TANH", _TO_16),
-    **each("SELECT_V2 SQUARED_DIFFERENCE SVDF", _TO_16),
-    **each("BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV", _TO_16, _NOT_HYBRID),
+    **each("SELECT_V2 SVDF", _TO_16),
+    **each("BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV", _TO_16, _NOT_HYBRID, _PACKED),
     **each("EXPAND_DIMS MEAN SUM RESIZE_NEAREST_NEIGHBOR TRANSPOSE", _TO_16, *_PARAMETER),
     **each("REDUCE_MAX REDUCE_MIN", _TO_8, SAME_SCALES, *_PARAMETER),
     **each("ARG_MAX ARG_MIN", _TO_8, *_PARAMETER, types(INT32, of=lambda node: node.outputs)),
-    **each("ADD SUB MUL DIV DYNAMIC_UPDATE_SLICE UNPACK", _TO_32),
+    **each("ADD SUB MUL DYNAMIC_UPDATE_SLICE SQUARED_DIFFERENCE UNPACK", _TO_32),
     **each("PAD PADV2", _TO_32, *_PARAMETER),
-    **each("MAXIMUM MINIMUM PACK ZEROS_LIKE", _TO_64),
-    **each("GREATER GREATER_EQUAL LESS LESS_EQUAL", _TO_64, rank_up_to(4)),
-    **each("EQUAL NOT_EQUAL", _ANY, rank_up_to(4)),
+    **each("MAXIMUM MINIMUM PACK", _TO_64),
+    **each("GREATER_EQUAL LESS LESS_EQUAL", types(FLOAT32, INT8, INT32, INT64), rank_up_to(4)),
+    **each("EQUAL NOT_EQUAL", types(FLOAT32, INT8, INT32, INT64, BOOL), rank_up_to(4)),
+    "DIV": [types(FLOAT32, INT8, INT32)],
+    "GREATER": [_TO_64, rank_up_to(4)],
+    "ZEROS_LIKE": [types(FLOAT32, INT8, INT32, INT64)],
     **each("GATHER GATHER_ND", _TO_8, _INT32_INDICES),
     "SLICE": [_SLICEABLE],
     "STRIDED_SLICE": [_SLICEABLE, constant("bounds", 1, 2, 3)],
@@ -83,8 +98,11 @@ _OPS = {
         option_in("fused_activation_function", [None], "it fuses no activation here"),
     ],
     "DEQUANTIZE": [types(INT8, INT16, UINT8), Limit(lambda node: not per_axis(0)(node), "it takes only one scale")],
-    "FILL": [_TO_64, constant("shape", 0)],
-    "QUANTIZE": [types(FLOAT32, INT8, INT16, INT32, UINT8)],
+    "FILL": [types(FLOAT32, INT8, INT32), constant("shape", 0)],
+    "QUANTIZE": [
+        types(FLOAT32, INT8, INT16, INT32, UINT8),
+        Limit(_requantizes_uint8, "it turns uint8 only into int8, and back"),
+    ],
     "SPLIT": [_TO_32, constant("axis", 0)],
     "SPLIT_V": [_TO_32, constant("axis", 2)],
     "UNIDIRECTIONAL_SEQUENCE_LSTM": [_TO_16, BASIC_LSTM, _NOT_HYBRID],
