@@ -71,6 +71,7 @@ class Runner:
             self._tensor_count: int = self._native.NumTensors(self.subgraph)  # before kernels add their own
             self.inputs = {name: self._type(index) for name, index in self._inputs.items()}
             self.outputs = {name: self._type(index) for name, index in self._outputs.items()}
+            self.aliases = {self._native.TensorName(at, self.subgraph): name for name, at in self._inputs.items()}
         self._allocated = False
 
     def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

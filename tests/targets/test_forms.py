@@ -10,7 +10,8 @@ from tests.support.runtimes import assert_close, op_names, run, runtime_of
 from tests.targets.fitting import fitted
 from tests.targets.single_ops import SLIDE, single
 from tflkit import emit, ops, passes
-from tflkit.ir.dtypes import BOOL, FLOAT32, INT32
+from tflkit.ir import Quantization, Type, builder
+from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32
 from tflkit.targets.destination import Destination
 
 X, ROWS, IMAGE, FLAT = floats(2, 3, 4), floats(3, 4), floats(1, 4, 6, 4), floats(2, 24)
@@ -38,6 +39,7 @@ GPU_FAULTS = {
     "split and join": (lambda x: emit.concat(emit.split(x, 4, 1), 0), ROWS),
     "widened layer": (lambda x: ops.FULLY_CONNECTED(x, floats(1, 4), None) + floats(2), floats(1, 4)),
     "integer constant": (lambda x: x + np.int32([1, 20, 300]), IDS),
+    "integers first": (lambda x: np.int32([[1, 20, 300]]) - x, IDS),
     "computed weights": (lambda x, w: ops.FULLY_CONNECTED(x, w, floats(2)), ROWS, floats(2, 4)),
     "update": (ops.DYNAMIC_UPDATE_SLICE, ROWS, floats(1, 2), np.int32([2, 1])),
     "one hot": (lambda i: ops.ONE_HOT(i, 4, 1.0, 0.0, axis=-1), IDS[None]),
@@ -191,3 +193,26 @@ def test_masks_and_norms_survive_half_precision():
     function, inputs = together({"mask": (attention, X, MASK), "norm": (layer_norm, LARGE)})
     [outcome] = on_gpu(Call(fitted(function, *inputs, target="gpu"), inputs))
     assert_close(outcome.outputs, answers(function, *inputs), tolerance=5e-3)
+
+
+def test_quantized_operands_get_one_rank_on_the_gpu():
+    def function(x, y):
+        return ops.DEQUANTIZE(as_int8(ops.ADD, as_int8(ops.QUANTIZE, x), as_int8(ops.QUANTIZE, y)))
+
+    def as_int8(op, *inputs):
+        return builder.current().add(op, inputs, {}, types=[Type(INT8, inputs[0].shape, Quantization((0.05,), (0,)))])[
+            0
+        ]
+
+    inputs = (ROWS, floats(4))
+    assert tflkit.assess(finished(build(function, *inputs)), "gpu").faults
+    assert_close(run(fitted(function, *inputs, target="gpu"), *inputs, delegate=False), answers(function, *inputs))
+
+
+def test_a_sort_of_several_rows_is_kept_off_the_gpu():
+    def function(x):
+        return ops.TOPK_V2.results(x, 2)
+
+    model = fitted(function, X, target="gpu")
+    assert "TOPK_V2" in [fallback.op for fallback in model.placement.fallbacks]
+    assert_close(run(model, X), answers(function, X))

@@ -86,7 +86,7 @@ def bench(
 
 def _feed(runner: Runner, inputs: Data | None, shapes: Shapes) -> Mapping[str, Array]:
     if inputs is not None:
-        return stored_inputs(runner, given_inputs(inputs, runner.inputs))
+        return stored_inputs(runner, given_inputs(inputs, runner))
     own_shapes = {name: shape for name, shape in shapes.items() if name in runner.inputs}
     return stored_inputs(runner, seeded_inputs(runner.inputs, own_shapes, count=1, seed=0)[0])
 

@@ -13,6 +13,7 @@ from tflkit.files import PathLike, replacing, user_path
 from tflkit.ir import Array, Dim, Type, dims
 from tflkit.ir.dtypes import BOOL, FLOAT32, STRING, UINT8, is_float
 from tflkit.readers.files import opened
+from tflkit.runtime import Runner
 
 Data: TypeAlias = Mapping[str, Any] | Array | PathLike
 """Arrays or `.npy` files by name, an `.npz` file, or the array or `.npy` file of a model's only input."""
@@ -64,11 +65,13 @@ def paired(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
     return {name: other for name, other in found.items() if other is not None}
 
 
-def given_inputs(data: Data, types: Mapping[str, Type]) -> dict[str, Array]:
+def given_inputs(data: Data, runner: Runner) -> dict[str, Array]:
     """The user's arrays under the model's names, each with the batch axis that a single example lacks."""
     arrays = named_arrays(data)
     arrays = with_prefix(arrays, INPUT_PREFIX) or arrays
-    keys = paired(types, arrays)
+    types = runner.inputs
+    keys = {runner.aliases[tensor]: key for tensor, key in paired(runner.aliases, arrays).items()}
+    keys |= paired(types, arrays)
     if missing := [name for name in types if name not in keys]:
         held = "one array without a name" if _UNNAMED in arrays else listing(arrays) or "nothing"
         raise UsageError(f"The model needs the inputs {listing(missing)}, but the data holds {held}.")

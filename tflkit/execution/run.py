@@ -31,7 +31,7 @@ def run(
     dequantize: whether quantized outputs come as the real values that they stand for.
     """
     runner = load_runner(model, signature, threads=threads, delegate=delegate)
-    feeds = given_inputs(inputs, runner.inputs)
+    feeds = given_inputs(inputs, runner)
     return real_outputs(runner, feeds) if dequantize else _outputs(runner, feeds)
 
 

@@ -82,7 +82,7 @@ def verify(
     def chosen_inputs(types: Mapping[str, Type]) -> Sequence[Arrays]:
         if inputs is None:
             return feeds.seeded_inputs(types, shapes or {}, samples, seed)
-        return [{name: feeds.real(array, types[name]) for name, array in feeds.given_inputs(inputs, types).items()}]
+        return [{name: feeds.real(array, types[name]) for name, array in feeds.given_inputs(inputs, runner).items()}]
 
     path = user_path(against) if isinstance(against, str | FilePath) else None
     if path and path.suffix.lower() == ".npz":
@@ -126,7 +126,7 @@ def _recorded(path: Path, runner: Runner) -> Sample:
         raise UsageError(f"{str(path)!r} records no outputs. Name its arrays 'in/NAME' and 'out/NAME'.")
     inputs = feeds.with_prefix(arrays, feeds.INPUT_PREFIX)
     renamed = {name: inputs[other] for name, other in _counterparts(runner.inputs, inputs).items()}
-    return feeds.given_inputs(renamed or inputs, runner.inputs), outputs
+    return feeds.given_inputs(renamed or inputs, runner), outputs
 
 
 def _counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:

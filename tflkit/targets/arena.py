@@ -11,10 +11,10 @@ from tflkit.errors import SourceError
 from tflkit.flatbuffer import ALIGNMENT
 from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.parser import parse
-from tflkit.flatbuffer.records import ModelRecord, OperatorRecord, TensorRecord
+from tflkit.flatbuffer.records import ModelRecord, TensorRecord
 from tflkit.flatbuffer.writer import write_module
 from tflkit.ir import Module
-from tflkit.targets.micro_kernels import REDUCTIONS, aligned, kept_bytes, scratch_sizes
+from tflkit.targets.micro_kernels import aligned, consulted_tensors, prepared_bytes, record_bytes, scratch_sizes
 from tflkit.targets.packing import UNPLANNED, Buffer, as_on_device, best_offsets, extent
 from tflkit.targets.placement import Arena
 
@@ -144,7 +144,8 @@ def _lasting(model: ModelRecord, in_head: set[int | None]) -> Iterator[int]:
     for index, tensor in enumerate(_all_tensors(model)):
         yield _TENSOR + (aligned(tensor_bytes(tensor)) if tensor.is_variable and index not in in_head else 0)
     for subgraph in model.subgraphs:
-        yield from (_OPERATOR + kept_bytes(operator, subgraph.tensors) for operator in subgraph.operators)
+        for operator in subgraph.operators:
+            yield _OPERATOR + record_bytes(operator) + prepared_bytes(operator, subgraph.tensors)
     yield from (_VARIABLE + aligned(size) for size in variable_sizes(model).values())
 
 
@@ -176,12 +177,16 @@ def _full_tensor(tensor: TensorRecord) -> int:
 def _setting_up(model: ModelRecord, buffers: Sequence[Buffer]) -> int:
     """What the head must hold before the model runs: first the ops' tensors, one op at a time, and then the planner."""
     scratch = sum(buffer.tensor is None for buffer in buffers)
-    preparing = max((_preparing(op, each.tensors) for each in model.subgraphs for op in each.operators), default=0)
+    preparing = max(_preparing(model), default=0)
     planning = _PLANNING_TENSOR * (len(_all_tensors(model)) + scratch) + _PLANNING_BUFFER * len(buffers)
     most = _SCRATCH_REQUEST * (scratch + _SPARE_REQUESTS) + max(preparing, planning) + ALIGNMENT
     return most - _interface(model)  # which joins the tail only afterwards
 
 
-def _preparing(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> int:
-    copies = 2 if operator.op in REDUCTIONS else 1  # these kernels ask for their tensors twice
-    return copies * sum(_full_tensor(tensors[at]) for at in (*operator.inputs, *operator.outputs) if at >= 0)
+def _preparing(model: ModelRecord) -> Iterator[int]:
+    """What each op needs while it is prepared, less what the ops after it have yet to take from the tail."""
+    still_free = 0
+    for subgraph in reversed(model.subgraphs):
+        for operator in reversed(subgraph.operators):
+            yield sum(_full_tensor(subgraph.tensors[at]) for at in consulted_tensors(operator)) - still_free
+            still_free += prepared_bytes(operator, subgraph.tensors)

@@ -37,7 +37,14 @@ def _widens_no_layer(node: Node) -> bool:
 
 
 def _aligns_integers(node: Node) -> bool:
-    return all(x.size == 1 or x.rank == node.output.rank for x in node.inputs if is_constant(x) and x.dtype == INT32)
+    constants = [x for x in node.inputs if is_constant(x) and x.dtype == INT32 and x.size != 1]
+    quantized = [x for x in node.inputs if x.quantization and not is_constant(x)]
+    return all(x.rank == node.output.rank for x in (*constants, *quantized))
+
+
+def has_leading_integers(node: Node) -> bool:
+    first = node.inputs[0]
+    return is_constant(first) and first.dtype == INT32 and first.size != 1
 
 
 def _is_not_rejoined(node: Node) -> bool:
@@ -49,13 +56,14 @@ def _is_not_rejoined(node: Node) -> bool:
 
 
 _AS_IMAGE = Limit(lambda node: node.output.rank == _IMAGE_RANK, "it mistakes the axes unless there are four")
-_ALIGNED = Limit(_aligns_integers, "it misaligns an integer constant that has fewer axes")
+_ALIGNED = Limit(_aligns_integers, "it misaligns an integer operand that has fewer axes")
+_IN_ORDER = Limit(lambda node: not has_leading_integers(node), "it swaps the operands if an integer constant is first")
 _AS_ROWS = Limit(lambda node: node.inputs[0].rank > 1, "it takes a vector for a batch of numbers")
 
 FAULTS = {
     **each("DYNAMIC_UPDATE_SLICE MIRROR_PAD PAD PADV2", _AS_IMAGE),
-    **each("DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM RIGHT_SHIFT SUB", _ALIGNED),
-    **each("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL", _ALIGNED),
+    **each("DIV FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL RIGHT_SHIFT SUB", _ALIGNED, _IN_ORDER),
+    **each("EQUAL MAXIMUM MINIMUM NOT_EQUAL SQUARED_DIFFERENCE", _ALIGNED),
     **each("ADD MUL", _ALIGNED, Limit(_widens_no_layer, "it does not broadcast a layer's result against a constant")),
     **each("SPLIT SPLIT_V", Limit(_is_not_rejoined, "it ignores how the parts are joined again")),
     **each("SELECT_V2", Limit(lambda node: node.inputs[0].rank in (0, node.output.rank), "it misaligns the condition")),

@@ -8,7 +8,7 @@ from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.options import type_name
 from tflkit.flatbuffer.records import OperatorRecord, TensorRecord
 
-REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
+_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
 
 _POINTER = 8
 _INT = 4
@@ -48,8 +48,20 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def kept_bytes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> int:
-    """What the op holds in the arena's tail for as long as the interpreter lives."""
+def record_bytes(operator: OperatorRecord) -> int:
+    """What the op holds in the arena's tail from the start."""
+    return _RECORD_BYTES.get(operator.op, 0)
+
+
+def consulted_tensors(operator: OperatorRecord) -> list[int]:
+    """The tensors whose full descriptions the op asks for while it is prepared. Some kernels ask twice."""
+    again = operator.op in ("CONV_2D", "DEPTHWISE_CONV_2D", *_REDUCTIONS)
+    listed = [*operator.inputs, *operator.outputs, *([*operator.inputs[:2], *operator.outputs] if again else [])]
+    return [at for at in listed if at >= 0]
+
+
+def prepared_bytes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> int:
+    """What the op adds to the tail while it is prepared."""
     inputs = [tensors[at] for at in operator.inputs if at >= 0]
     extra = 0
     match operator.op, inputs:
@@ -63,7 +75,7 @@ def kept_bytes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> int
             options = stored_options(operator)
             copied = [x] * bool(options.get("adj_x")) + [y] * (not options.get("adj_y"))
             extra = sum(_TRANSPOSED_COPY + aligned(tensor_bytes(tensor)) for tensor in copied)
-    return _RECORD_BYTES.get(operator.op, 0) + extra
+    return extra
 
 
 def scratch_sizes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> list[int]:
@@ -78,7 +90,7 @@ def scratch_sizes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> 
             return [element_count(weights)] if type_name(weights.type_code) == "int4" else []
         case "TRANSPOSE_CONV", _ if accumulator:
             return [accumulator * element_count(result)]
-        case name, [x, axes] if name in REDUCTIONS:
+        case name, [x, axes] if name in _REDUCTIONS:
             sums = [_INT * element_count(result)] if accumulator and operator.op in ("MEAN", "SUM") else []
             return [*sums, _INT * len(x.shape), _INT * element_count(axes)]
         case "MIRROR_PAD", [x, _]:

@@ -107,6 +107,10 @@ def _reasons(fallbacks: Sequence[Fallback], indent: str) -> Iterator[str]:
 def place(module: Module, target: Target, versions: Mapping[str, int] | None = None) -> Placement:
     """`versions` are those that the model's file gives its ops, by name."""
     partitions = [each for graph in module.graphs() for each in _partitions(graph, target, versions or {})]
+    for signature in module.signatures if target.is_microcontroller else ():
+        if signature.graph is not module.roots[0]:
+            refusal = Fallback("Signature", signature.key, "it runs only one; choose it with --signature", fatal=True)
+            partitions.append(Partition(signature.graph.name, False, {}, [refusal], []))
     return Placement(target.name, target.title, partitions)
 
 

@@ -9,7 +9,7 @@ from tflkit.ir import Const, Node, Value, dims, rewrites
 from tflkit.ir.dtypes import BOOL, INT32
 from tflkit.passes.delegable import computed_weights_as_product
 from tflkit.targets.gpu import MOST_AXES
-from tflkit.targets.gpu_faults import leading_paddings
+from tflkit.targets.gpu_faults import has_leading_integers, leading_paddings
 from tflkit.targets.target import is_constant, is_padded, strides
 
 _COMBINING = [op for op in ops.BUILTINS.values() if op.elementwise and op.data != slice(1)]
@@ -69,8 +69,16 @@ def copy_repeated_operand(node: Node) -> Value | None:
 @rewrites(*_COMBINING, quantized=True)
 def align_operands(node: Node) -> Value | None:
     rank = node.output.rank
-    short = [x for x in node.inputs if x.rank < rank <= MOST_AXES and x.dtype in (BOOL, INT32) and x.rank]
+    short = [x for x in node.inputs if x.rank < rank <= MOST_AXES and not x.is_float and x.rank]
     return node.rebuilt(*(_with_rank(x, rank) if x in short else x for x in node.inputs)) if short else None
+
+
+@rewrites(*_COMBINING)
+def compute_leading_integers(node: Node) -> Value | None:
+    if len(node.inputs) != 2 or not has_leading_integers(node) or node.op.commutative:
+        return None
+    constant, x = node.inputs
+    return node.rebuilt(x * 0 + constant, x)
 
 
 @rewrites(ops.REVERSE_V2, quantized=True)
@@ -139,6 +147,7 @@ FORMS = (
     one_hot_of_list,
     copy_repeated_operand,
     align_operands,
+    compute_leading_integers,
     reverse_by_gathering,
     crop_in_place_of_padding,
     multiply_equal_batches,
