@@ -265,3 +265,11 @@ def test_no_elements_at_run_time():
         )
 
     check(function, floats(3, 3))
+
+
+def test_a_computed_index_divided_by_an_unknown_size():
+    def function(x, index):
+        width = tf.shape(x)[1]
+        return index // width, index % width, index - width, index * width, tf.unravel_index(index, tf.shape(x))
+
+    check(function, floats(3, 6), np.int32(9), unknown=True)

@@ -249,3 +249,8 @@ def test_compiled_functions_and_xla_slices():
 def test_stablehlo_is_refused():
     with pytest.raises(ConversionError, match="StableHLO"):
         convert_function(lambda x: xla.call_module([x], module="", Tout=[x.dtype], Sout=[x.shape]), floats(2))
+
+
+@pytest.mark.parametrize("x", [-1.0, 1.0])
+def test_branches_that_choose_a_string(x):
+    check(lambda x: tf.cond(x > 0, lambda: tf.constant("yes"), lambda: tf.constant("by no means")), np.float32(x))

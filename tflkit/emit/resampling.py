@@ -11,7 +11,7 @@ from functools import partial, reduce
 from tflkit import ops
 from tflkit.emit.arithmetic import cast, clip, maximum, minimum, where
 from tflkit.emit.functions import polynomial
-from tflkit.emit.indexing import gather
+from tflkit.emit.indexing import elements, gather
 from tflkit.emit.reductions import total
 from tflkit.emit.shapes import along, arange, expand_dims, int32, reshape
 from tflkit.errors import ConversionError
@@ -32,8 +32,7 @@ def as_float(size: Size) -> Value:
 
 def sizes_from(vector: Operand) -> list[Size]:
     """The elements of a vector as sizes. One that only the runtime learns becomes the length of a range."""
-    sizes = int32(vector)
-    return [arange(sizes[index]).shape[0] if size is None else size for index, size in enumerate(sizes.entries())]
+    return [arange(size).shape[0] if isinstance(size, Value) else size for size in elements(int32(vector))]
 
 
 def resize(x: Value, size: Operand, method: str = "bilinear", antialias: bool = False) -> Value:

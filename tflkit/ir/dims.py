@@ -74,7 +74,7 @@ class Dim:
         return _floor_divide(self, other) if isinstance(other, int | Dim) else NotImplemented
 
     def __rfloordiv__(self, other: Size) -> Size:
-        return _floor_divide(other, self)
+        return _floor_divide(other, self) if isinstance(other, int | Dim) else NotImplemented
 
     def __mod__(self, other: Size) -> Size:
         return self - self // other * other

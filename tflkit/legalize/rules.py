@@ -74,6 +74,7 @@ def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False
 
     def register(lower: Function) -> Function:
         for op in ops:
+            assert of not in RULES.get(op, ()), f"{op} has two rules for a {of.__name__}"
             RULES.setdefault(op, {})[of] = Rule(lower, keyword_names(lower), writes, lazy)
         return lower
 

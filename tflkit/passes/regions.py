@@ -2,6 +2,7 @@
 
 from tflkit import ops
 from tflkit.ir import Builder, Const, Graph, Module, Node, Value, as_value, dims
+from tflkit.ir.dtypes import STRING
 from tflkit.passes.outputs import copy
 
 _OF_REGIONS = (ops.WHILE, ops.IF, ops.DYNAMIC_UPDATE_SLICE)
@@ -60,6 +61,7 @@ def _separate(region: Graph, unchanged: set[int]) -> None:
     with Builder(region) as builder, builder.verbatim():
         for index, value in enumerate(region.outputs):
             builder.source_name = value.name
-            shared = value in results or not (value.node or index in unchanged or isinstance(value, Const))
+            is_plain_constant = isinstance(value, Const) and value.dtype != STRING  # the kernels overrun such a string
+            shared = value in results or not (value.node or index in unchanged or is_plain_constant)
             results.append(copy(value) if shared else value)
     region.set_outputs(results)

@@ -91,11 +91,6 @@ def assign_slice(*operands: Value, site: Site) -> Any:
     return site.lower("TensorStridedSliceUpdate", operands, site.record.attrs)
 
 
-@lowers("ResourceGatherNd")
-def resource_gather_nd(table: Value, indices: Value, *, site: Site) -> Any:
-    return site.lower("GatherNd", [table, indices], {})
-
-
 @optimizer("GradientDescent")
 def gradient_descent(x: Value, rate: Value, gradient: Value) -> Value:
     return x - gradient * rate
