@@ -82,7 +82,9 @@ def _require_integers(plan: Plan, policy: Policy) -> None:
         obstacles = [f"  {node.name!r}: {policy.obstacle(node, policy.ladder[0].dtype)}" for node in floats]
         more = [f"  and {len(floats) - 10} more"] if len(floats) > 10 else []
         lines = ["These ops cannot compute in integers:", *obstacles[:10], *more]
-        raise ConversionError("\n".join([*lines, "Leave out --integer-only to keep them in float."]))
+        raise ConversionError(
+            "\n".join([*lines, "To keep them in float, leave out --integer-only, and any --target that implies it."])
+        )
 
 
 def _raises(policy: Policy, asked: Plan, fast: Plan, final: Plan, settings: Settings) -> list[Raise]:
