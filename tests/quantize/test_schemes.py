@@ -255,3 +255,35 @@ def test_a_branch_that_no_sample_takes_stays_float():
     assert [node.output.dtype for node in nodes(model, ops.FULLY_CONNECTED)] == [INT8, FLOAT32]
     for flag in (True, False):
         assert worst_snr(model, function, ROWS[0], np.bool_(flag)) > 30
+
+
+def test_16_bits_keep_uneven_weights_and_the_variance_of_outliers():
+    sizes = np.where(np.arange(512) == 0, 100, 1).astype(np.float32)
+
+    def function(tokens):
+        rows = emit.gather(Const(floats(200, 128) * sizes[:200, None]), tokens)
+        wide = ops.FULLY_CONNECTED(rows, floats(512, 128) * sizes[:, None], None, keep_num_dims=True)
+        return wide[..., 1:] * 1.0, emit.mean(ops.SQUARE(wide), -1)
+
+    model = quantized(function, TOKENS | 1, scheme="int16x8")
+    assert not float_ops(model)
+    assert worst_snr(model, function, TOKENS[0] | 1) > 30
+
+
+def test_weights_are_balanced_without_samples():
+    def function(x):
+        return ops.FULLY_CONNECTED(x, floats(64, 1024), None)
+
+    steady = 1 + floats(2, 1, 1024) / 100
+    assert worst_snr(quantized(function, steady, scheme="dynamic", calibrate=False), function, steady[0]) > 45
+
+
+@pytest.mark.parametrize(("window", "op"), [(8, "MEAN"), (4, "AVERAGE_POOL_2D")])
+def test_a_global_pool_gets_a_scale_of_its_own(window, op):
+    def function(x):
+        options = {"filter_height": window, "filter_width": window, "stride_h": window, "stride_w": window}
+        return ops.AVERAGE_POOL_2D(x, padding="VALID", **options)
+
+    model = quantized(function, IMAGES)
+    assert op in op_names(model)
+    assert worst_snr(model, function, IMAGES[0]) > (31 if op == "MEAN" else 20)

@@ -9,8 +9,9 @@ from sklearn.datasets import load_digits
 import tflkit
 from tests.support.graphs import floats
 from tests.support.oracle import convert_function
-from tests.support.quantization import float_ops
+from tests.support.quantization import float_ops, snr
 from tests.support.runtimes import op_names, run, run_everywhere
+from tflkit.runtime import Runner
 
 X = floats(16, 6, 6, 4)
 FILTERS, MATRIX = floats(3, 3, 4, 8) / 5, floats(72, 10) / 8
@@ -102,3 +103,23 @@ def test_int8_costs_digits_under_half_a_point(body, tmp_path):
     model = tflkit.convert(tmp_path / "digits.h5", quantize="int8", calibration=images[:400:2], integer_only=True)
     assert not float_ops(model)
     assert accuracy(model) > accuracy(tflkit.convert(tmp_path / "digits.h5")) - 0.005 > 0.9
+
+
+def test_a_variable_holds_integers(tmp_path):
+    module = tf.Module()
+    module.total = tf.Variable(np.ones(4, np.float32))
+    module.add = tf.function(lambda x: module.total.assign(module.total * 0.5 + x) * 2, [tf.TensorSpec([4], name="x")])
+    tf.saved_model.save(module, tmp_path, module.add)
+    model = tflkit.convert(tmp_path, quantize="int8", calibration=floats(32, 4), integer_only=True)
+    assert not float_ops(model)
+    runner = Runner(bytes(model))
+    assert min(snr(module.add(x), *runner({"x": x}).values()) for x in floats(32, 4)[:5]) > 25
+
+
+def test_a_fused_lstm_gets_int8_weights(tmp_path):
+    network = keras.Sequential([keras.Input((5, 32), batch_size=1), keras.layers.LSTM(32)])
+    (tmp_path / "lstm.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(network).convert())
+    model = tflkit.convert(tmp_path / "lstm.tflite", quantize="dynamic")
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in op_names(model)
+    assert len(bytes(model)) < (tmp_path / "lstm.tflite").stat().st_size * 0.4
+    assert snr(network(floats(1, 5, 32)), *run(model, floats(1, 5, 32))) > 30

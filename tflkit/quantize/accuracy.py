@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflkit.errors import RunError
 from tflkit.ir import Array, Graph, Module, Value
 from tflkit.ir.dtypes import STRING
 from tflkit.quantize.probes import Probe
@@ -75,7 +76,10 @@ class Reference:
             graph = graphs[original]
             probe = Probe(graph, graph.outputs)
             for sample, expected in kept[:: 1 if self._has_state else math.ceil(len(kept) / most)][:most]:
-                tensors = probe(stored_as(graph.inputs, original.inputs, sample.arrays))
+                try:
+                    tensors = probe(stored_as(graph.inputs, original.inputs, sample.arrays))
+                except RunError:  # a rounded number may have become an index that is out of range
+                    return {(sample.signature.key, name): Noise(1, math.inf) for name in sample.signature.outputs}
                 for name, at in sample.signature.outputs.items():
                     key, output = (sample.signature.key, name), graph.outputs[at]
                     actual = thinned(tensors[output])

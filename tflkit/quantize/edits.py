@@ -4,26 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tflkit import emit, ops
+from tflkit import emit, ops, passes
 from tflkit.ir import ABSENT, Builder, Const, DType, Graph, Module, Node, Op, Quantization, Type, Value
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from tflkit.ir.op import Scaling
-from tflkit.passes.outputs import separate_outputs
-from tflkit.passes.regions import separate_region_results
 from tflkit.quantize.groups import Groups
-from tflkit.quantize.layers import Layer, table_of
+from tflkit.quantize.layers import Layer, lstm_weights, table_of
 from tflkit.quantize.policy import ORDERINGS, Plan, Precision, is_conversion, is_worth_float16, matrix_of
 from tflkit.quantize.ranges import Range, Ranges
 from tflkit.quantize.settings import Settings
-from tflkit.quantize.storage import FLOAT, Storage, convert
+from tflkit.quantize.storage import FLOAT, MOST_SUM_GAIN, Storage, convert
 from tflkit.quantize.weights import Grain, Weights, sums_fit_32_bits, with_integer_bias
 
-# Kernels refuse to scale up by more than these factors, or abort.
-_MOST_PRODUCT_GAIN = 255
-_MOST_SUM_GAIN = 4096
-
+_MOST_PRODUCT_GAIN = 255  # XNNPACK refuses a layer that scales up by more
 _HEAVY_WEIGHTS = 1 << 18  # in float bytes; from here on it matters that only 32-bit sums have a fast 16-bit kernel
 
 
@@ -59,9 +52,7 @@ class _Editor:
         roots = [self._graphs[graph] for graph in self._module.roots]
         signatures = [signature._replace(graph=self._graphs[signature.graph]) for signature in self._module.signatures]
         module = replace(self._module, roots=roots, signatures=signatures)
-        for graph in module.graphs():
-            separate_region_results(graph)
-            separate_outputs(graph)
+        passes.Pipeline(module).run(passes.FITTING)
         return Edited(module, self._graphs, self._values)
 
     def _at_edge(self, value: Value) -> Storage:
@@ -102,6 +93,10 @@ class _Editor:
             return self._copy(node, [*map(self._from_float16, node.inputs)])
         if node.subgraphs:
             return self._integer_region(node, precision.dtype)
+        if node in self._groups.variables:
+            return self._access(node)
+        if weights := lstm_weights(node):
+            return self._hybrid_lstm(node, weights)
         if layer := Layer.of(node):
             return (
                 self._integer_layer(layer, precision.dtype) if precision.is_integer else self._hybrid(layer, precision)
@@ -168,7 +163,7 @@ class _Editor:
             results = [data[0] if value.dtype == FLOAT32 else Storage.of(value) for value in node.outputs]
         else:
             is_sum = node.op in (ops.ADD, ops.SUB)
-            finest = max(storage.scale for storage in data) / _MOST_SUM_GAIN if is_sum else 0.0
+            finest = max(storage.scale for storage in data) / MOST_SUM_GAIN if is_sum else 0.0
             results = [self._result(value, dtype, finest) for value in node.outputs]
         options = {"pot_scale_int16": False} if node.op in (ops.ADD, ops.SUB) and dtype == INT16 else {}
         return self._copy(node, inputs, results, **options)
@@ -180,12 +175,21 @@ class _Editor:
 
     def _whole_numbers(self, cast: Node, dtype: DType) -> Value:
         """Integers are their own quantized form, with a scale of 1. Converting that gives them the finer scale."""
-        low, high = self._ranges.seen(cast.output)
-        wide = INT8 if dtype == INT8 and low >= 0 and high <= 1 else INT16
-        if low < np.iinfo(wide).min or high > np.iinfo(wide).max:
-            return self._copy(cast, [self._as_before(cast.inputs[0])])[0]
-        whole = Storage(wide, Quantization((1.0,), (0,)))
-        return self._copy(cast, [self._as_before(cast.inputs[0])], [whole], out_data_type=wide)[0]
+        whole = Storage(INT32, Quantization((1.0,), (0,)))
+        [levels] = self._copy(cast, [self._as_before(cast.inputs[0])], [whole], out_data_type=INT32)
+        return self._convert(levels, self._groups.storage(cast.output, dtype))
+
+    def _access(self, node: Node) -> Sequence[Value]:
+        handle, storage = self._as_before(node.inputs[0]), self._groups.variables[node]
+        if node.op is ops.READ_VARIABLE:
+            return self._copy(node, [handle], [storage])
+        return self._copy(node, [handle, self._read(node.inputs[1], storage)])
+
+    def _hybrid_lstm(self, node: Node, weights: Sequence[Const]) -> Sequence[Value]:
+        levels: dict[Value, Value] = {each: self._weights.along(each, 0, Grain.TENSOR) for each in weights}
+        inputs = [levels.get(value) or self._as_before(value) for value in node.inputs]
+        op = ops.opaque_op(node.op.name, max(node.version[0], 2), node.op.options, writes=node.op.writes)
+        return self._builder.add(op, inputs, node.options, types=[value.type for value in node.outputs])
 
     def _integer_region(self, node: Node, dtype: DType) -> Sequence[Value]:
         results = [self._groups.storage(value, dtype) for value in node.outputs]

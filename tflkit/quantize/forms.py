@@ -18,6 +18,8 @@ def prepare(graph: Graph, settings: Settings) -> None:
     rules: list[Rule] = [widen_float16]
     if settings.is_integer:
         rules += [multiply_for_division, multiply_for_negation, multiply_for_square, add_in_pairs]
+    if settings.is_integer and settings.hybrid:
+        rules.append(mean_for_global_pool)
     if settings.integer_only or settings.scheme == "int16x8":
         rules += [multiply_for_squared_difference, average_for_sum, product_for_mean_square]
         rules += [convolve_for_uneven_units, scale_uneven_rows]
@@ -101,6 +103,16 @@ def _row_peaks(matrix: Value) -> Array:
 
 def _is_uneven(peaks: Array) -> bool:
     return bool(peaks.max() > _UNEVEN * np.median(peaks) > 0)
+
+
+@rewrites(ops.AVERAGE_POOL_2D)
+def mean_for_global_pool(node: Node) -> Value | None:
+    """A pool has to keep its input's scale, though its results are far smaller. XNNPACK also takes only MEAN."""
+    [x] = node.inputs
+    window = node.options["filter_height"], node.options["filter_width"]
+    if _of_floats([x]) and x.shape[1:3] == window and node.output.shape[1:3] == (1, 1) and not node.activation:
+        return emit.mean(x, [1, 2], keep_dims=True)
+    return None
 
 
 @rewrites(ops.SUM)

@@ -10,6 +10,7 @@ from tflkit.ir.op import FixedRange, Scaling
 from tflkit.quantize.policy import Plan
 from tflkit.quantize.ranges import Range, Ranges
 from tflkit.quantize.storage import Storage
+from tflkit.quantize.variables import accesses_by_variable, contents
 
 _Member: TypeAlias = tuple[Value, DType]
 
@@ -17,7 +18,7 @@ _ALIKE = 2  # a part may lose this factor of its resolution to spare a conversio
 
 
 class Groups:
-    """Joins the tensors on both sides of an op that only copies, and those that stand for one variable of a loop.
+    """Joins the tensors on both sides of an op that only copies, and those that stand for one variable.
 
     Joining only saves conversions: wherever a tensor is not stored as its reader needs it, the edits convert it.
     """
@@ -34,11 +35,17 @@ class Groups:
                 self._fixed[node.output, dtype] = _fixed_quantization(node.op.scaling, dtype)
         for node, dtype in integer_nodes:
             if node.subgraphs:
-                for first, *others in _variables(node):
+                for first, *others in _slots(node):
                     for other in others:
                         self._join((first, dtype), (other, dtype))
             elif node.op.scaling is Scaling.SHARED:
                 self._share(node, dtype)
+        self.variables: dict[Node, Storage] = {}  # for each access to an integer variable
+        for accesses in accesses_by_variable(node for node, _ in integer_nodes):
+            leader, *members = ((contents(node), plan[node].dtype) for node in sorted(accesses, key=_writes_constant))
+            for member in members:
+                self._join(leader, member)
+            self.variables.update(dict.fromkeys(accesses, self.storage(*leader)))
 
     def storage(self, value: Value, dtype: DType) -> Storage:
         if dtype == FLOAT32 or value.dtype != FLOAT32:
@@ -79,7 +86,11 @@ class Groups:
         return member
 
 
-def _variables(node: Node) -> Iterator[Sequence[Value]]:
+def _writes_constant(access: Node) -> bool:
+    return isinstance(contents(access), Const)
+
+
+def _slots(node: Node) -> Iterator[Sequence[Value]]:
     """The tensors, outside and inside a loop or a branch, that stand for the same float variable."""
     if node.op is ops.WHILE:
         test, body = node.options["cond_subgraph_index"], node.options["body_subgraph_index"]

@@ -73,3 +73,12 @@ def table_of(node: Node) -> Const | None:
         if isinstance(table, Const) and table.dtype == FLOAT32 and table.rank == 2:
             return table
     return None
+
+
+def lstm_weights(node: Node) -> list[Const]:
+    """Those of the fused LSTM that a `.tflite` source may have. Its hybrid kernel wants them all in int8."""
+    if node.op.name != "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        return []
+    given = [value for value in (*node.inputs[1:12], node.inputs[16]) if value is not ABSENT]
+    weights = [value for value in given if isinstance(value, Const) and value.dtype == FLOAT32]
+    return weights if len(weights) == len(given) else []

@@ -9,10 +9,11 @@ from tflkit import ops
 from tflkit.errors import unknown_name
 from tflkit.ir import ABSENT, Const, DType, Module, Node, Value
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16
-from tflkit.quantize.layers import Layer, table_of
+from tflkit.quantize.layers import Layer, lstm_weights, table_of
 from tflkit.quantize.probes import can_enter
 from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.settings import Settings
+from tflkit.quantize.variables import ACCESSES, accesses_by_variable
 from tflkit.quantize.weights import BLOCK_SIZE
 
 ORDERINGS = (ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL)
@@ -69,6 +70,7 @@ class Policy:
         self.nodes = [node for graph in module.graphs() for node in graph.schedule() if _touches_floats(node)]
         self._ranges = ranges
         self.kept = kept  # in float, at the user's wish
+        self._variables = accesses_by_variable(self.nodes)
         self._swamped = {node for node in self.nodes if self._is_swamped(node)} if settings.scheme else set()
 
     def plan(self, wishes: Plan) -> Plan:
@@ -83,6 +85,8 @@ class Policy:
             choices = (precision for precision in self.ladder if precision >= wish and self._allows(node, precision))
             fallback = (precision for precision in (*self.ladder, Precision.INT8) if self._allows(node, precision))
             plan[node] = next(choices, None) or next(fallback, Precision.FLOAT32)
+        for accesses in self._variables:
+            plan.update(dict.fromkeys(accesses, max(plan[node] for node in accesses)))
         return plan
 
     def uniform(self, precision: Precision) -> dict[Node, Precision]:
@@ -92,7 +96,7 @@ class Policy:
         """What keeps a node from computing in this integer type."""
         floats = [value for value in (*node.inputs, *node.outputs) if value.dtype == FLOAT32 and value is not ABSENT]
         floats += [value for graph in node.subgraphs for value in graph.outputs if value.dtype == FLOAT32]
-        if not _has_integer_kernel(node, dtype):
+        if not _has_integer_kernel(node, dtype) and not (node.op in ACCESSES and self._variables):
             return f"{node.op.name} has no integer kernel for it"
         if _needs_recent_runtime(node, dtype) and Precision.FLOAT32 in self.ladder:
             return f"only recent runtimes have an integer {node.op.name}"
@@ -109,6 +113,8 @@ class Policy:
             return self.obstacle(node, precision.dtype) is None
         if precision is Precision.FLOAT16:
             return any(map(is_worth_float16, node.inputs)) and node.op.infer is not None
+        if lstm_weights(node):
+            return precision in (Precision.DYNAMIC, Precision.FLOAT32)
         layer = Layer.of(node)
         weights = layer.weights if layer else table_of(node) or matrix_of(node)
         if not weights or weights.nbytes < _FEWEST_WEIGHTS * FLOAT32.itemsize:

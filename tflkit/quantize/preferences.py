@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tflkit.ir import Graph, Module, Node
 from tflkit.quantize import speed
+from tflkit.quantize.layers import Layer
 from tflkit.quantize.policy import Plan, Policy, Precision
 
 _WORTHWHILE_FACTOR = 1.15  # the scheme that was asked for stands unless another is this much faster
@@ -32,7 +33,8 @@ def sparing_the_trunk(module: Module, policy: Policy) -> Plan:
     """Dynamic range, but float arithmetic for cheap layers that nothing bypasses. Their noise counts in full."""
     wishes = policy.uniform(Precision.DYNAMIC)
     plan = policy.plan(wishes)
-    trunk = [node for graph in module.roots for node in _trunk(graph) if plan.get(node) is Precision.DYNAMIC]
+    layers = (node for graph in module.roots for node in _trunk(graph) if Layer.of(node))
+    trunk = [node for node in layers if plan[node] is Precision.DYNAMIC]
     prices = {node: speed.node_cost(node, Precision.INT8_WEIGHTS) - speed.node_cost(node, plan[node]) for node in trunk}
     budget = speed.plan_cost(plan) * _TIME_FOR_THE_TRUNK
     for node in sorted(trunk, key=prices.__getitem__):

@@ -34,6 +34,7 @@ class _Item(NamedTuple):
     origin: str
     data: Any
     key: str | None = None  # of the signature that it is for
+    is_call: bool = False  # whether it was yielded for one call, so that a batch that fits stays whole
 
 
 def entry_points(module: Module) -> list[Signature]:
@@ -48,7 +49,8 @@ def read_samples(module: Module, settings: Settings) -> Iterator[Sample]:
         for signature in _addressees(item, signatures):
             inputs = {name: signature.graph.inputs[at] for name, at in signature.inputs.items()}
             stacks = _by_name(item, inputs)
-            for index, arrays in enumerate(_unstack(stacks, inputs, item.origin)):
+            is_whole = item.is_call and all(_fits(stacks[name].shape, value) for name, value in inputs.items())
+            for index, arrays in enumerate([stacks] if is_whole else _unstack(stacks, inputs, item.origin)):
                 label = f"sample {index} of {item.origin}" if arrays is not stacks else item.origin
                 checked = {value: _checked(arrays[name], name, value, label) for name, value in inputs.items()}
                 is_empty = False
@@ -72,9 +74,9 @@ def _items(source: Any, signatures: Sequence[Signature], settings: Settings) -> 
         for index, data in enumerate(source):
             match data:
                 case (str(key), Mapping() as inputs):
-                    yield _Item(f"calibration sample {index}", inputs, key)
+                    yield _Item(f"calibration sample {index}", inputs, key, is_call=True)
                 case _:
-                    yield _Item(f"calibration sample {index}", data)
+                    yield _Item(f"calibration sample {index}", data, is_call=True)
     else:
         raise UsageError(f"Calibration data should be a path, arrays or an iterable, not {type(source).__name__}.")
 

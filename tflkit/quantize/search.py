@@ -14,6 +14,7 @@ from tflkit.quantize.policy import Plan, Policy, Precision
 from tflkit.quantize.preferences import is_clearly_slower
 from tflkit.quantize.ranges import Ranges
 from tflkit.quantize.settings import Settings
+from tflkit.quantize.variables import ACCESSES
 
 _MARGIN = 1.0  # in decibels: other data fares a little worse than what the ranges came from
 _TIME_FOR_RANKING = 1e9
@@ -87,8 +88,7 @@ class Search:
         basic_price = sum(prices.values()) / (len(lossy) or 1) + 1
         harm: dict[Node, float] = {}
         for trial in self._settings.progress(_batches(lossy, size), "Finding the ops that hurt most"):
-            alone = self._build({node: plan[node] for node in trial})
-            noises = self._reference.compare(alone, self._samples // 4)
+            noises = self._reference.compare(self._build({node: plan[node] for node in trial}), self._samples // 4)
             error = max(noise.share for noise in noises.values())
             weights = {node: self._coarseness(node) for node in trial}
             for node, weight in weights.items():
@@ -134,7 +134,7 @@ def _raised(wishes: Plan, nodes: Sequence[Node] | Plan, precision: Precision) ->
 
 def _follows(node: Node, plan: Plan) -> bool:
     """Whether it only copies what another op of the plan has made."""
-    return node.op.moves_data and any(value.node in plan for value in node.data_inputs)
+    return node.op in ACCESSES or (node.op.moves_data and any(value.node in plan for value in node.data_inputs))
 
 
 def _batches(nodes: Sequence[Node], size: int) -> list[list[Node]]:

@@ -9,6 +9,8 @@ from tflkit.ir import Const, DType, Op, Quantization, Type, Value, builder
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16, UINT8
 from tflkit.quantize.settings import Settings
 
+MOST_SUM_GAIN = 4096  # if a sum's scale is much finer than its terms', the kernel aborts
+
 
 class Storage(NamedTuple):
     """How a tensor holds real numbers."""
@@ -59,7 +61,10 @@ def _widen(value: Value, storage: Storage) -> Value:
     same_steps = Quantization((narrow.scale,), (0,))
     levels = _apply(ops.CAST, [value], Storage(INT16, same_steps), out_data_type=INT16)
     offset = Const(np.array(-narrow.zero_point, np.int16), value.name, same_steps)
-    return _apply(ops.ADD, [levels, offset], storage, pot_scale_int16=False)
+    if storage.scale * MOST_SUM_GAIN >= narrow.scale:
+        return _apply(ops.ADD, [levels, offset], storage, pot_scale_int16=False)
+    centered = _apply(ops.ADD, [levels, offset], Storage.of(levels), pot_scale_int16=False)
+    return _apply(ops.QUANTIZE, [centered], storage)
 
 
 def _apply(op: Op, inputs: list[Value], storage: Storage, **options: Any) -> Value:
