@@ -6,11 +6,14 @@ import struct
 import zipfile
 
 import h5py
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import tflkit
 from tests.support import files
 from tests.support.drafts import COMPLEX64, FLOAT, FLOAT4, INT32, STRING, Draft
+from tflkit.generated import tflite
 from tflkit_cli import cli
 
 MILLION = 10**6
@@ -105,6 +108,7 @@ NONSENSE = {
     "a negative stride": lambda graph: pool(graph, stride=-9),
     "countless bits": lambda graph: graph.op("FakeQuantWithMinMaxArgs", graph.input(1), num_bits={"i": 2**30}),
     "countless sizes": lambda graph: graph.op("ResizeArea", graph.input(1, 1, 1, 1), graph.input(2**30, dtype=INT32)),
+    "a cast to a list": lambda graph: graph.op("Cast", graph.input(1), DstT={"list": {"i": [1]}}),
     "a negative size": lambda graph: graph.op("Fill", [-2], graph.input()),
     "countless coordinates": lambda graph: graph.op(
         "TensorScatterUpdate", graph.input(2), graph.input(1, 2**30, dtype=INT32), graph.input(1)
@@ -177,6 +181,24 @@ def test_deeply_nested_text(tmp_path):
 def test_a_deeply_nested_budget_file(tmp_path, text):
     (tmp_path / "tflkit.toml").write_text(text)
     assert "tflkit.toml" in refusal("check", "--config", tmp_path / "tflkit.toml")
+
+
+def test_a_tflite_tensor_beyond_64_bits(tmp_path):
+    sketch = files.Sketch()
+    source = files.saved(tmp_path / "model.tflite", sketch.returning(sketch.input("x", [2**30] * 4)))
+    assert "more than" in refusal("inspect", source, "--target", "micro")
+
+
+def test_tflite_ops_that_lack_operands_are_carried_along(tmp_path):
+    main, condition, body = files.Sketch(), files.Sketch("condition"), files.Sketch("body")
+    condition.input("x", [2])
+    condition.returning(condition.const("go", np.array(False)))
+    body.returning(body.input("x", [2]))
+    x = main.input("x", [2])
+    main.op("WHILE", [x], [], tflite.WhileOptionsT(1, 2))
+    main.returning(main.op("ADD", [main.op("RESHAPE", [], main.tensor("view", [2])), x], main.tensor("y", [2])))
+    model = tflkit.convert(files.saved(tmp_path / "model.tflite", main, condition, body))
+    assert {node.op.name for node in model.module.roots[0].nodes} == {"WHILE", "RESHAPE", "ADD"}
 
 
 def zipped(members, method=zipfile.ZIP_DEFLATED):

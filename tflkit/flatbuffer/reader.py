@@ -15,6 +15,7 @@ from tflkit.flatbuffer.parser import reporting_damage
 from tflkit.flatbuffer.records import ModelRecord, OperatorRecord, SignatureRecord, SubgraphRecord
 from tflkit.flatbuffer.tensors import Stored, given_values, is_plain
 from tflkit.flatbuffer.versions import BASELINE, release_key
+from tflkit.generated import tflite
 from tflkit.ir import ABSENT, Const, Graph, Module, Node, Op, Signature, State, Value
 from tflkit.ir.dtypes import FLOAT32, RESOURCE, VARIANT
 from tflkit.ir.op import Scaling
@@ -178,6 +179,8 @@ class _GraphReader:
         records = [self.subgraph.tensors[at] for at in (*operator.inputs, *operator.outputs) if at >= 0]
         if not all(map(is_plain, records)) or self._shares_state(operator):
             return False
+        if op in (ops.IF, ops.WHILE) and not self._fits_callees(operator):
+            return False
         if not op.stateful:
             if operator.intermediates or not node.outputs or any(record.is_variable for record in records):
                 return False
@@ -191,6 +194,20 @@ class _GraphReader:
             return _fits_every_kernel(node) and release_key(node.version[1]) <= self.ceiling
         except LookupError:
             return False  # inputs are missing
+
+    def _fits_callees(self, operator: OperatorRecord) -> bool:
+        """Whether a branch or a loop passes and receives just the types that its subgraphs declare."""
+
+        def types(subgraph: SubgraphRecord, indices: Sequence[int]) -> list[int]:
+            return [subgraph.tensors[at].type_code if at >= 0 else -1 for at in indices]
+
+        given, taken = types(self.subgraph, operator.inputs), types(self.subgraph, operator.outputs)
+        callees = [self.model.subgraphs[index] for index in operator.callees]
+        declared = [(types(callee, callee.inputs), types(callee, callee.outputs)) for callee in callees]
+        truth = [tflite.TensorType.BOOL]
+        if operator.op == "IF":
+            return given[:1] == truth and declared == [(given[1:], taken)] * 2
+        return given == taken and sorted(declared) == sorted([(given, truth), (given, given)])
 
     def _shares_state(self, operator: OperatorRecord) -> bool:
         """Whether another operator, or the caller, can see what this one does to a variable tensor."""

@@ -198,6 +198,8 @@ def _infer(op: Op, inputs: Sequence[Value], options: Mapping[str, Any]) -> Seque
 
 def _bounded(type: Type) -> Type:
     """Refuse an absurd shape, and forget the arithmetic behind a size once there is too much of it."""
+    if not isinstance(type.dtype, np.dtype):
+        raise ConversionError(f"{type.dtype!r} is no element type")
     elements = 1
     for size in type.shape:
         if isinstance(size, Dim):

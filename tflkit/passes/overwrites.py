@@ -23,7 +23,7 @@ def prevent_overwrites(graph: Graph) -> None:
 
 
 def _is_view(x: Value) -> bool:
-    return bool(x.op and x.op.name in _VIEWS and x.inputs[0].node)
+    return bool(x.op and x.op.name in _VIEWS and x.inputs and x.inputs[0].node)
 
 
 def _may_be_overwritten(x: Value, result: Value) -> bool:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflkit.errors import SourceError
+
 UNPLANNED = -1
 _EFFORT = 30_000  # buffers to place, over all attempts
 
@@ -71,6 +73,8 @@ def _most_alive(buffers: Sequence[Buffer]) -> int:
 
 def _first_fit(buffers: Sequence[Buffer], order: Sequence[int]) -> list[int]:
     """Each buffer goes into the lowest gap that is free for as long as it lives."""
+    if sum(buffers[at].size for at in order) > np.iinfo(np.int64).max:
+        raise SourceError("The model's tensors take more than 2**63 bytes, so it is damaged. Copy or export it again.")
     sizes, firsts, lasts = np.array([buffers[at][:3] for at in order], np.int64).reshape(-1, 3).T
     starts = np.zeros_like(sizes)
     offsets = [0] * len(buffers)
