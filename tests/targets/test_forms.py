@@ -47,6 +47,7 @@ GPU_FAULTS = {
 }
 GPU_REFUSALS = {
     "gather": (lambda i: ops.GATHER(ROWS, i), IDS),
+    "float16 table": (lambda i: ops.GATHER(ops.DEQUANTIZE(ROWS.astype(np.float16)), i), IDS[0]),
     "batched gather": (lambda x, i: ops.GATHER(x, i, axis=1, batch_dims=1), X, IDS),
     "gather_nd": (ops.GATHER_ND, X, np.int32([[1, 2], [0, 1]])),
     "squeeze": (lambda x: ops.SQUEEZE(ops.TANH(x), squeeze_dims=(0,)), IMAGE),

@@ -1,7 +1,7 @@
 """LiteRT's GPU accelerator."""
 
 from tflkit import ops
-from tflkit.ir import DType, Node, State, dims
+from tflkit.ir import DType, Node, State, Value, dims
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
 from tflkit.targets.gpu_faults import FAULTS
 from tflkit.targets.target import (
@@ -49,6 +49,10 @@ def _reads_its_constant(node: Node) -> bool:
 
 def _is_binary(node: Node) -> bool:
     return len(node.inputs) == 2 and ops.BUILTINS.get(node.op.name, node.op).elementwise
+
+
+def is_widened_half(value: Value) -> bool:
+    return value.op is ops.DEQUANTIZE and value.inputs[0].dtype == FLOAT16
 
 
 def _slope_fits(node: Node) -> bool:
@@ -118,6 +122,7 @@ _OPS = {
         _ANYTHING,
         types(INT32, of=lambda node: node.inputs[1:]),
         Limit(lambda node: node.inputs[1].rank == 1, "its indices must have one axis"),
+        Limit(lambda node: not is_widened_half(node.inputs[0]), "it takes no table that is stored as float16"),
     ],
     "MIRROR_PAD": [_FLOATS, _IMAGE_LIKE, *_PARAMETER, option_in("mode", (None, "REFLECT"), "it only reflects")],
     "ONE_HOT": [

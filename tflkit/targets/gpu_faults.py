@@ -47,6 +47,10 @@ def has_leading_integers(node: Node) -> bool:
     return is_constant(first) and first.dtype == INT32 and first.size != 1
 
 
+def _has_no_blocks(node: Node) -> bool:
+    return not any(x.quantization and x.quantization.blocks for x in node.inputs)
+
+
 def _is_not_rejoined(node: Node) -> bool:
     """It drops a join of a split's parts, whichever they are and along whatever axis."""
     [whole] = data(node)
@@ -82,6 +86,7 @@ FAULTS = {
             lambda node: not (node.options.get("exclusive") or node.options.get("reverse")), "it ignores the options"
         ),
     ],
+    "EMBEDDING_LOOKUP": [Limit(_has_no_blocks, "it crashes on a table with scales in blocks")],
     "FULLY_CONNECTED": [_AS_ROWS, Limit(lambda node: is_constant(node.inputs[1]), "it misreads computed weights")],
     "LEAKY_RELU": [Limit(lambda node: 0 <= node.options.get("alpha", 0) <= 1, "it needs a slope from 0 to 1")],
     "ONE_HOT": [Limit(lambda node: node.inputs[0].rank < 3, "it mistakes the axes of the indices")],

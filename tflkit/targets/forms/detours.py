@@ -8,7 +8,7 @@ from tflkit import emit, ops
 from tflkit.ir import Const, Node, Value, dims, rewrites
 from tflkit.ir.dtypes import BOOL, INT32
 from tflkit.passes.delegable import computed_weights_as_product
-from tflkit.targets.gpu import MOST_AXES
+from tflkit.targets.gpu import MOST_AXES, is_widened_half
 from tflkit.targets.gpu_faults import has_leading_integers, leading_paddings
 from tflkit.targets.target import is_constant, is_padded, strides
 
@@ -81,6 +81,12 @@ def compute_leading_integers(node: Node) -> Value | None:
     return node.rebuilt(x * 0 + constant, x)
 
 
+@rewrites(ops.GATHER)
+def widen_table(node: Node) -> Value | None:
+    table, indices = node.inputs
+    return node.rebuilt(table.inputs[0].array.astype(table.dtype), indices) if is_widened_half(table) else None
+
+
 @rewrites(ops.REVERSE_V2, quantized=True)
 def reverse_by_gathering(node: Node) -> Value:
     x, axes = node.inputs
@@ -146,6 +152,7 @@ FORMS = (
     update_image,
     one_hot_of_list,
     copy_repeated_operand,
+    widen_table,
     align_operands,
     compute_leading_integers,
     reverse_by_gathering,
