@@ -6,6 +6,7 @@ then moves, the graph is ill-conditioned. The converted model has no say in this
 
 import ast
 import operator
+import re
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +32,8 @@ _EXACT = """floor ceil round sign cast maximum minimum clip_by_value relu relu6 
 argmin top_k sort argsort one_hot"""
 # XNNPACK's GELU computes 1 + erf, so these are good to the last bits of 1, and not of their own tiny tails.
 _TAILS = ("gelu", "erfc")
+# One NaN can spoil any result of these: XNNPACK multiplies pixels that play no part by zero, and a NaN has no order.
+_SPOILED = re.compile("conv|resize_bilinear|^sort")
 
 
 def differing(got, want, tolerance=TOLERANCE):
@@ -105,14 +108,18 @@ class _Shaker:
         loose = self.non_finite and name not in ("feed", "const")
         if loose:
             arguments = [self.loosened(argument) for argument in arguments]
-        result = function(*arguments, **options)
-        if name not in _EXACT.split() and _is_float(result):
-            noise = self.random.uniform(-_LAST_BITS, _LAST_BITS, result.shape)
-            result = result * np.asarray(1 + noise, np.float32)
-            result = result + np.asarray(noise, np.float32) if name in _TAILS else result
-        if loose and "conv" in name and _is_non_finite(arguments[0]) and self.random.random() < 0.25:
-            return result * np.nan  # XNNPACK multiplies pixels that a stride skips by zero
-        return self.loosened(result) if loose else result
+        results = function(*arguments, **options)
+        if loose and _SPOILED.search(name) and _is_non_finite(arguments[0]) and self.random.random() < 0.25:
+            return results * np.nan
+        if name not in _EXACT.split():
+            results = tf.nest.map_structure(lambda result: self.rounded(result, name in _TAILS), results)
+        return tf.nest.map_structure(self.loosened, results) if loose else results
+
+    def rounded(self, x, is_tail):
+        if not _is_float(x):
+            return x
+        noise = self.random.uniform(-_LAST_BITS, _LAST_BITS, x.shape)
+        return x * np.asarray(1 + noise, np.float32) + np.asarray(noise * is_tail, np.float32)
 
     def loosened(self, x):
         """Kernels clamp: an infinity may come out as the largest float, and a NaN as either bound of the clamp."""

@@ -299,7 +299,9 @@ def rare(draft, x):
         f"tf.meshgrid(tf.range({x.size(0)}), tf.range({x.size(-1)}))[{draft.pick(0, 1)}]",
         f"tf.eye({x.size(-1)}, dtype=tf.{x.dtype})",
     ]
-    return draft.let(draft.choice(forms))
+    form = draft.choice(forms)
+    require(x.is_float or "euclidean" not in form)  # the root of a sum that has wrapped around is undefined
+    return draft.let(form)
 
 
 STEPS = {

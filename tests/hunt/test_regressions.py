@@ -25,6 +25,13 @@ outputs = [tf.reshape(1.0 - feed(0, ((1, 0, 2, 2, 4), (1, 0, 6, 2, 4)), 'float32
     "a branch lowers a rank without the sizes that its own come from": """
 v1 = tf.pad(feed(0, ((3, 1, 2, 1, 1, 2), (2, 1, 2, 1, 1, 1)), 'float32'), [[1, 2], [1, 0], *[[0, 0]] * 3, [1, 0]])
 outputs = [tf.cond(tf.size(v1) > 0, lambda: tf.matmul(v1, v1, transpose_b=True), lambda: v1[..., :1])]""",
+    "a gate that is read twice is rounded one way": """
+v1 = feed(0, ((40,), (40,)), 'positive') * -2.4
+v2 = 1.0 + tf.math.erf(v1 / 1.4142135623730951)
+outputs = [0.5 * v1 * v2 / v2]""",
+    "a constant of one element keeps the axes that it adds": """
+v1 = tf.maximum(tf.fill([1, 1, 1, 1], 0.0), feed(0, ((5, 5, 70), (5, 5, 70)), 'float32') * 0.5)
+outputs = [tf.matmul(v1, feed(1, ((70, 64), (70, 64)), 'float32'))]""",
     "empty tensors with unknown sizes reach no kernel": """
 v1 = feed(0, ((3, 1, 0), (1, 4, 0)), 'float32')
 outputs = [tf.nn.log_softmax(v1), tf.linalg.matrix_transpose(tf.cast(v1, tf.int32))]""",

@@ -14,7 +14,7 @@ ROW = Const(floats(4) + 3)
     ("function", "left"),
     [
         (lambda x: ops.TANH(1 * (x + 0) / 1 - 0), ["TANH"]),
-        (lambda x: x + np.zeros((1, 1, 1, 1), np.float32), ["ADD"]),
+        (lambda x: x + np.zeros((1, 1, 1, 1), np.float32), ["RESHAPE"]),
         (lambda x: 2 * (-x * ROW) / 3, ["MUL"]),
         (lambda x: (x * 1e30) * 1e-30, ["MUL", "MUL"]),
         (lambda x: (x * ROW) * Const(floats(3, 1)), ["MUL", "MUL"]),

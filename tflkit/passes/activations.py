@@ -51,6 +51,8 @@ def find_gated_activation(node: Node) -> Value | None:
         return None
     for factor, scaled_gate in (node.inputs, node.inputs[::-1]):
         gate, gate_scale = unscaled(scaled_gate)
+        if not gate.used_once:
+            continue  # it would be computed twice, and rounded in two ways
         for x, x_scale in dict.fromkeys([(factor, 1.0), unscaled(factor)]):
             if x.shape == node.output.shape and (found := _hard_swish(x, gate) or _gelu(x, gate)):
                 result, scale = found[0], found[1] * x_scale * gate_scale

@@ -139,6 +139,17 @@ def leave_broadcast_to_the_op(node: Node) -> Value | None:
     return None
 
 
+@rewrites(*_BINARY)
+def add_axes_afterwards(node: Node) -> Value | None:
+    """op(x, [[k]])  becomes  reshape(op(x, k)). XNNPACK takes such a constant for a scalar, and may lose its axes."""
+    if any(x.rank == node.output.rank and not isinstance(x, Const) for x in node.inputs):
+        return None
+    operands = [emit.reshape(x, []) if isinstance(x, Const) and x.size == 1 else x for x in node.inputs]
+    if max(x.rank for x in operands) < node.output.rank:
+        return emit.reshape(node.rebuilt(*operands), node.output.shape)
+    return None
+
+
 def _unbroadcast(value: Value) -> Value | None:
     match value:
         case Value(ops.BROADCAST_TO, [x, _]) | Value(ops.FILL, [_, x]):
@@ -170,6 +181,7 @@ RULES = (
     subtract_constant,
     divide_by_constant,
     leave_broadcast_to_the_op,
+    add_axes_afterwards,
     merge_factors,
     merge_addends,
     square_product,
