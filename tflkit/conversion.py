@@ -92,9 +92,11 @@ def convert(
     read = partial(_read_extended if request.plugins or request.custom_ops else _read, source)
     destination = None
     if target is not None or runtime is not None:
+        from tflkit.analysis.quantities import parse_release
         from tflkit.targets.destination import Destination
 
-        destination = Destination.of(target, runtime, request.custom_ops, integer_only=integer_only)
+        release = None if runtime is None else parse_release("runtime", runtime)
+        destination = Destination.of(target, release, request.custom_ops, integer_only=integer_only)
         settings = destination.restricted(settings, io_is_chosen=io_type is not None)
     for_cpu = destination is None or destination.is_recent_cpu
     module = destination.read(read, request) if destination else read(request)

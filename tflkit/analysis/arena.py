@@ -3,8 +3,8 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-from tflkit.analysis.tensors import tensor_bytes, weight_sources
 from tflkit.flatbuffer import ALIGNMENT
+from tflkit.flatbuffer.footprints import tensor_bytes, weight_sources
 from tflkit.flatbuffer.records import ModelRecord, SubgraphRecord
 
 

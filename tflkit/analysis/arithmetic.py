@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tflkit.analysis.tensors import element_count
+from tflkit.flatbuffer.footprints import element_count
 from tflkit.flatbuffer.options import decode_options
 from tflkit.flatbuffer.records import ModelRecord, OperatorRecord, TensorRecord
 

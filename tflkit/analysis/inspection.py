@@ -10,7 +10,7 @@ from tflkit.analysis.arena import live_bytes
 from tflkit.analysis.arithmetic import operator_macs
 from tflkit.analysis.interface import EntryPoint, entry_points
 from tflkit.analysis.storage import Bytes, Weight, account, compressed_size
-from tflkit.analysis.tensors import weight_sources, with_missing_shapes
+from tflkit.flatbuffer.footprints import weight_sources, with_missing_shapes
 from tflkit.flatbuffer.parser import reporting_damage
 from tflkit.flatbuffer.records import ModelRecord, SubgraphRecord
 from tflkit.flatbuffer.versions import OUTSIDE_BUFFERS_SINCE, latest

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tflkit.analysis.tensors import weight_sources
 from tflkit.flatbuffer.decoding import Span
+from tflkit.flatbuffer.footprints import weight_sources
 from tflkit.flatbuffer.options import type_name
 from tflkit.flatbuffer.records import ModelRecord, SubgraphRecord, TensorRecord
 

@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from tflkit.analysis.tensors import tensor_bytes
 from tflkit.errors import SourceError
 from tflkit.flatbuffer import ALIGNMENT
+from tflkit.flatbuffer.footprints import tensor_bytes
 from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.parser import parse
 from tflkit.flatbuffer.records import ModelRecord, TensorRecord

@@ -1,6 +1,6 @@
 """How a finished file fares on a target."""
 
-from tflkit.analysis.tensors import with_missing_shapes
+from tflkit.flatbuffer.footprints import with_missing_shapes
 from tflkit.flatbuffer.parser import reporting_damage
 from tflkit.flatbuffer.reader import read_module
 from tflkit.flatbuffer.records import ModelRecord

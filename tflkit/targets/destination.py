@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tflkit import ops, passes
-from tflkit.analysis.quantities import parse_release
 from tflkit.errors import ConversionError, UsageError
 from tflkit.flatbuffer.versions import BASELINE, release_key, release_needed
 from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite
@@ -37,11 +36,11 @@ class Destination:
     integer_only: bool = False
 
     @staticmethod
-    def of(target: str | None, runtime: str | None, custom_ops: Sequence[str], *, integer_only: bool) -> "Destination":
+    def of(target: str | None, release: str | None, custom_ops: Sequence[str], *, integer_only: bool) -> "Destination":
         chosen = target_named(target or "cpu")
         if chosen.host is None:  # the application registers kernels for these
             chosen = replace(chosen, ops={**dict.fromkeys(custom_ops, ()), **chosen.ops})
-        return Destination(chosen, None if runtime is None else parse_release("runtime", runtime), integer_only)
+        return Destination(chosen, release, integer_only)
 
     def restricted(self, settings: Settings, *, io_is_chosen: bool) -> Settings:
         """The user's settings, with only the forms of quantization that the target runs."""

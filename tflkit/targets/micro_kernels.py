@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tflkit.analysis.tensors import element_count, tensor_bytes
 from tflkit.flatbuffer import ALIGNMENT
+from tflkit.flatbuffer.footprints import element_count, tensor_bytes
 from tflkit.flatbuffer.operators import stored_options
 from tflkit.flatbuffer.options import type_name
 from tflkit.flatbuffer.records import OperatorRecord, TensorRecord
