@@ -91,7 +91,7 @@ def test_a_tied_embedding_is_stored_once_and_keeps_its_small_rows(scheme, decibe
 
     def function(tokens):
         rows = emit.gather(table, tokens)
-        return rows * ops.RSQRT(emit.mean(rows * rows, -1, True)), emit.matmul(rows, table, transpose_y=True)
+        return rows * ops.RSQRT(emit.mean(rows * rows, -1, True)), emit.matmul(rows, table[None], transpose_y=True)
 
     model = quantized(function, TOKENS, scheme=scheme, unknown=(0,))
     assert worst_snr(model, function, TOKENS[:2, 0]) > decibels
@@ -287,3 +287,15 @@ def test_a_global_pool_gets_a_scale_of_its_own(window, op):
     model = quantized(function, IMAGES)
     assert op in op_names(model)
     assert worst_snr(model, function, IMAGES[0]) > (31 if op == "MEAN" else 20)
+
+
+@pytest.mark.parametrize("outlier", [1, 50])
+def test_a_normalization_gets_back_the_factors_that_tame_its_outliers(outlier):
+    sizes = np.where(np.arange(64) < 2, outlier, 1).astype(np.float32)
+
+    def function(x):
+        return ops.FULLY_CONNECTED(x * ops.RSQRT(emit.mean(x * x, -1, True)), floats(64, 64) / sizes, None)
+
+    model = quantized(function, ROWS * sizes, scheme="dynamic", calibrate=False)
+    assert op_names(model).count("MUL") == (3 if outlier > 1 else 2)
+    assert worst_snr(model, function, ROWS[0] * sizes) > 35

@@ -8,14 +8,16 @@ from tflkit import emit, ops
 from tflkit.ir import ABSENT, Array, Const, Graph, Node, Rule, Value, dims, rewrite, rewrites
 from tflkit.ir.data import Deferred
 from tflkit.ir.dtypes import FLOAT16, FLOAT32
+from tflkit.ir.folding import Folded
 from tflkit.quantize.layers import Layer, table_of
 from tflkit.quantize.settings import Settings
 
 _UNEVEN = 3  # one scale for all would cost the usual row this factor of its resolution
+_FEWEST_UNITS_TO_TELL = 32  # with fewer, a column of weights may be small by chance
 
 
 def prepare(graph: Graph, settings: Settings) -> None:
-    rules: list[Rule] = [widen_float16]
+    rules: list[Rule] = [widen_float16, read_tied_weights_directly]
     if settings.is_integer:
         rules += [multiply_for_division, multiply_for_negation, multiply_for_square, add_in_pairs]
     if settings.is_integer and settings.hybrid:
@@ -23,6 +25,8 @@ def prepare(graph: Graph, settings: Settings) -> None:
     if settings.integer_only or settings.scheme == "int16x8":
         rules += [multiply_for_squared_difference, average_for_sum, product_for_mean_square]
         rules += [convolve_for_uneven_units, scale_uneven_rows]
+    if settings.scheme != "float16" and settings.hybrid and not settings.integer_only:
+        rules.append(scale_after_normalization)
     rewrite(graph, rules, merge_and_fold=False)
 
 
@@ -37,6 +41,29 @@ def widen_float16(node: Node) -> Value | None:
     if not isinstance(half, Const) or half.dtype != FLOAT16:
         return None
     return Const(Deferred(FLOAT32, half.data.shape, lambda: half.array.astype(np.float32)), half.name)
+
+
+@rewrites(ops.FULLY_CONNECTED)
+def read_tied_weights_directly(node: Node) -> Value | None:
+    """Reshaped there and back, an embedding table would not be known for the same, and would be stored twice."""
+    x, weights, *bias = node.inputs
+    source = weights
+    while isinstance(source, Folded) and source.recipe.op.reshapes:
+        source = source.recipe.inputs[0]
+    return node.rebuilt(x, source, *bias) if source is not weights and source.shape == weights.shape else None
+
+
+@rewrites(ops.FULLY_CONNECTED)
+def scale_after_normalization(node: Node) -> Value | None:
+    """Take a normalization's factors out of the weights again, where they are what tames its outlying channels."""
+    layer = Layer.of(node)
+    if not layer or not layer.is_dense or layer.x.op is not ops.MUL or ops.RSQRT not in [x.op for x in layer.x.inputs]:
+        return None
+    sizes = np.sqrt(np.square(layer.weights.array[:: max(layer.units // 256, 1)]).mean(axis=0))
+    if not np.median(sizes) > _UNEVEN * sizes.min() or layer.units < _FEWEST_UNITS_TO_TELL:
+        return None
+    factors = np.maximum(sizes / np.median(sizes), 1 / 256)
+    return node.rebuilt(layer.x * factors, layer.weights / factors, *node.inputs[2:])
 
 
 @rewrites(ops.DIV)

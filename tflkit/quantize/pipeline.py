@@ -31,7 +31,7 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
         raise UsageError("--io-type, --integer-only and --keep-float need a scheme. Add one, as in --quantize int8.")
     kept = matching(module, settings.keep_float)  # a mistyped name should not have to wait for calibration
     statistics, reference = ({}, None) if settings.calibration is None else calibrate(module, settings)
-    if settings.scheme == "int8" and not trained:
+    if settings.scheme in ("int8", "dynamic") and not trained:
         equalize(module, statistics)
     ranges, weights = Ranges(module, statistics, trained), Weights(module, statistics)
     policy = Policy(module, settings, ranges, kept)
