@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tflkit.analysis.interface import EntryPoint, TensorInfo
-from tflkit.analysis.reports.documents import Section, as_json, as_markdown, as_text, rendered
 from tflkit.analysis.reports.inspection import signature_sections
+from tflkit.documents import Section, as_json, as_markdown, as_text, rendered
 from tflkit.errors import ConversionError, UsageError, listing
 from tflkit.ir import Module, Value
 from tflkit.ir.dtypes import dtype_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from tflkit.analysis.reports.documents import Section, as_json, as_markdown, as_text, rendered
+from tflkit.documents import Section, as_json, as_markdown, as_text, rendered
 from tflkit.ir import Node
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.quantize.accuracy import Noise, Reference, stored_as, thinned

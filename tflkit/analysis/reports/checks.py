@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tflkit.analysis.budgets import Finding, ModelCheck
 from tflkit.analysis.quantities import share_text, size_text
-from tflkit.analysis.reports.documents import Section, as_json, as_markdown, printable, rendered
+from tflkit.documents import Section, as_json, as_markdown, printable, rendered
 
 
 class CheckReport(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tflkit.analysis.difference import Change, Difference, WeightChange
 from tflkit.analysis.quantities import share_text
-from tflkit.analysis.reports.documents import Section, as_json, as_markdown, as_text, rendered
+from tflkit.documents import Section, as_json, as_markdown, as_text, rendered
 
 _MOST_ROWS = 20
 _TOTALS = {"size": "Bytes", "macs": "Multiply-accumulates", "peak_memory": "Peak activations", "operators": "Operators"}

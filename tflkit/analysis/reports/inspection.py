@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tflkit.analysis.inspection import Inspection
 from tflkit.analysis.interface import EntryPoint
 from tflkit.analysis.quantities import bytes_text, count_text, share_text, size_text
-from tflkit.analysis.reports.documents import Section, as_json, as_markdown, as_text, rendered
+from tflkit.documents import Section, as_json, as_markdown, as_text, rendered
 
 _MOST_LAYERS = 15
 _MOST_PEAKS = 5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tflkit.analysis.inspection import Inspection, Step
 from tflkit.analysis.quantities import bytes_text, share_text, size_text
-from tflkit.analysis.reports.documents import Section, html_section, html_text
+from tflkit.documents import Section, html_section, html_text
 
 _ASPECT = 2.2  # of the treemap, as in page.css
 _MOST_TILES = 400
