@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import op_def_registry
 
 from tflkit.readers.op_facts import facts_from
@@ -11,7 +12,8 @@ TABLE = Path(__file__).resolve().parent.parent / "tflkit" / "generated" / "tenso
 
 
 def main() -> None:
-    names = sorted(name for name in dir(tf.raw_ops) if not name.startswith("_"))
+    offered = {*dir(tf.raw_ops), *dir(gen_xla_ops)}
+    names = sorted(name for name in offered if not name.startswith("_") and op_def_registry.get(name))
     facts = {name: facts_from(op_def_registry.get(name)) for name in names}
     lines = [
         "# Written by schema/tabulate_ops.py. Do not edit.",

@@ -15,7 +15,7 @@ def test_it_lists_rules_but_not_refusals():
     supported = tflkit.supported_ops()
     assert {"Conv2D", "SparseSegmentMean", "While"} <= set(supported["TensorFlow ops"])
     assert {"Dense", "Conv2D"} <= set(supported["Keras layers"])
-    assert not {"XlaCallModule", "MutableHashTableV2", "Svd"} & set(supported["TensorFlow ops"])
+    assert not {"XlaCallModule", "LookupTableInsertV2", "Svd"} & set(supported["TensorFlow ops"])
     assert json.loads(list_ops("--json").stdout) == supported
 
 

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated
 from google.protobuf import descriptor_pb2, descriptor_pool
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import op_def_registry
 
 from tflkit.generated import tensorflow_ops, tflite
@@ -53,6 +54,7 @@ def declared_messages():
 STANDS_FOR = {
     "tensorflow.FunctionHead": "tensorflow.FunctionDef",
     "tensorflow.FunctionHead.Signature": "tensorflow.OpDef",
+    **{f"tensorflow.{op}DimensionNumbers": f"xla.{op}DimensionNumbers" for op in ("Convolution", "Dot", "Gather")},
 }
 LEFT_ENCODED = "tensorflow.FunctionDefLibrary.function"
 PRESENCE_ADDED = "tensorflow.TensorProto.tensor_content"
@@ -66,6 +68,7 @@ def official_name(message):
 def test_message_is_tensorflow_s_field_by_field(ours):
     for module in ("saved_model_pb2", "tensor_bundle_pb2"):
         importlib.import_module(f"tensorflow.core.protobuf.{module}")
+    importlib.import_module("tensorflow.compiler.xla.xla_data_pb2")
     theirs = descriptor_pool.Default().FindMessageTypeByName(official_name(ours))
     assert ours.GetOptions().map_entry == theirs.GetOptions().map_entry
     for field in ours.fields:
@@ -83,7 +86,8 @@ def test_message_is_tensorflow_s_field_by_field(ours):
 
 
 def test_op_table_is_current():
-    names = {name for name in dir(tf.raw_ops) if not name.startswith("_")}
+    offered = {*dir(tf.raw_ops), *dir(gen_xla_ops)}
+    names = {name for name in offered if not name.startswith("_") and op_def_registry.get(name)}
     tabulated = tensorflow_ops.OUTPUTS.keys()
     if tf.__version__ == tensorflow_ops.TENSORFLOW_VERSION:
         assert tabulated <= names

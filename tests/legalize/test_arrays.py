@@ -273,3 +273,11 @@ def test_a_computed_index_divided_by_an_unknown_size():
         return index // width, index % width, index - width, index * width, tf.unravel_index(index, tf.shape(x))
 
     check(function, floats(3, 6), np.int32(9), unknown=True)
+
+
+@pytest.mark.parametrize("threshold", [0.5, 2.5, 9])
+def test_gather_at_squeezed_positions(threshold):
+    def function(boxes, scores):
+        return tf.reshape(tf.gather(boxes, tf.squeeze(tf.where(scores > threshold))) * 2, [-1, 4])
+
+    check(function, floats(3, 4), np.float32([1, 0, 3]), unknown=(0,))

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.ops import control_flow_util
 
 from tests.support.graphs import floats
-from tests.support.oracle import check, convert_function, trace
-from tests.support.runtimes import op_names, run
+from tests.support.oracle import check, convert_function, convert_traced, trace
+from tests.support.runtimes import assert_close, op_names, run
 from tflkit.errors import ConversionError
 
 WEIGHTS = floats(3, 3)
@@ -254,3 +255,28 @@ def test_stablehlo_is_refused():
 @pytest.mark.parametrize("x", [-1.0, 1.0])
 def test_branches_that_choose_a_string(x):
     check(lambda x: tf.cond(x > 0, lambda: tf.constant("yes"), lambda: tf.constant("by no means")), np.float32(x))
+
+
+@pytest.mark.parametrize("index", [-1, 0, 1, 2, 3, 4])
+def test_a_frozen_case(index):
+    def function(x, index):
+        def step(count, x):
+            return count + 1, tf.switch_case(count, [lambda: x + 1, lambda: x * x, lambda: -x])
+
+        branches = [lambda: x + 1, lambda: tf.ones([3]), lambda: tf.while_loop(lambda n, _: n < 3, step, [0, x])[1]]
+        return tf.switch_case(index, [*branches, lambda: x * 2])
+
+    inputs = floats(3), np.int32(index)
+    traced = trace(function, *inputs)
+    frozen = convert_variables_to_constants_v2(traced)
+    assert "_SwitchN" in {node.op for node in frozen.graph.as_graph_def().node}
+    assert_close(run(convert_traced(frozen), *inputs), [traced(*map(tf.constant, inputs))])
+
+
+@pytest.mark.parametrize("unknown", [(), (0,)])
+def test_lists_of_complex_numbers(unknown):
+    def function(x):
+        spectra = tf.map_fn(tf.signal.rfft, x, fn_output_signature=tf.complex64)
+        return tf.scan(lambda total, row: total * 0.5j + row, spectra)
+
+    check(function, floats(3, 8), unknown=unknown)

@@ -20,7 +20,9 @@ WITHOUT_EFFECT = {
     # Hints for kernels and for automatic differentiation
     *("use_cudnn_on_gpu", "grad_a", "grad_b", "grad_x", "grad_y", "a_is_sparse", "b_is_sparse", "sparse_gradient"),
     *("validate_indices", "sorted", "init", "recall_target", "reduction_input_size_override", "deterministic"),
-    *("clear_after_read", "identical_element_shapes", "tensor_array_name"),
+    *("clear_after_read", "identical_element_shapes", "tensor_array_name", "precision_config", "indices_are_sorted"),
+    # The format of floats, which are refused
+    *("AsString.precision", "AsString.scientific", "AsString.shortest"),
     # Types that follow from the inputs, or that only say how wide a float is
     *("dtype", "element_dtype", "Tout", "Treal", "Tcomplex", "Tkeys", "Tvalues", "output_types", "OUTPUT_RAGGED_RANK"),
     # Shapes that the inputs must have anyway

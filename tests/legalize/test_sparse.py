@@ -146,3 +146,12 @@ def test_ragged_to_dense(partition, shape, unknown):
         ).to_tensor()
 
     check(to_dense, floats(7, 2), np.int64(outer), np.int64(inner), unknown=unknown)
+
+
+@pytest.mark.parametrize("threshold", [0, 3])
+def test_sum_of_sparse_tensors(threshold, unknown):
+    def function(x, y):
+        total = tf.sparse.add(tf.sparse.from_dense(x), tf.sparse.from_dense(y), threshold)
+        return total.indices, total.values, total.dense_shape
+
+    check(function, np.float32([[1, 0, 2], [0, 0, 4]]), np.float32([[-1, 1, 0], [2, 0, 4]]), unknown=unknown)

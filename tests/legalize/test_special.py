@@ -76,3 +76,35 @@ def test_log_sum_exp_and_norms(unknown):
 
     check(function, floats(3, 6) * 60, unknown=unknown)
     check(lambda x: call("CumulativeLogsumexp", x, 0), np.float32([-np.inf, -np.inf, 2, -np.inf]), unknown=unknown)
+
+
+SHAPES = np.float32([0.01, 0.5, 1, 2.5, 7, 30])[:, None]
+
+
+@pytest.mark.parametrize("unknown", [(), True])
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("Zeta", [[0.5], [1], [1.1], [2], [3], [7.5], [20]], [-20.5, -2, -0.25, 0.1, 1, 4.5, 30]),
+        ("Polygamma", [[0], [1], [2], [5], [1.5]], [-2.25, 0.1, 1, 4.5, 300]),
+        ("Igamma", SHAPES, [-1, 0, 1e-3, 0.5, 1, 3, 8, 29, 45, np.inf]),
+        ("Igammac", SHAPES, [-1, 0, 1e-3, 0.5, 1, 3, 8, 29, 45, np.inf]),
+    ],
+)
+def test_functions_of_two_arguments(name, first, second, unknown):
+    inputs = np.float32(first), np.float32(second)
+    want = call(name, *(x.astype(np.float64) for x in inputs))
+    model = convert_function(lambda a, b: call(name, a, b), *inputs, unknown=unknown)
+    for [got] in run_everywhere(model, *inputs).values():
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-6 if name == "Igammac" else 1e-30)  # it may be 1 - P
+
+
+def test_incomplete_beta():
+    a, b, x = np.broadcast_arrays(SHAPES[:, None], SHAPES, np.float32([-1, 0, 0.01, 0.3, 0.5, 0.9, 1, 2]))
+    check(tf.math.betainc, a.copy(), b.copy(), x.copy(), unknown=(0,), tolerance=1e-4)
+
+
+def test_next_after():
+    x = np.float32([-np.inf, -3, -1e-30, 0, 1e-30, 1, np.inf, np.nan])
+    for [got] in run_everywhere(convert_function(tf.math.nextafter, x[:, None], x), x[:, None], x).values():
+        np.testing.assert_array_equal(got, np.nextafter(x[:, None], x))

@@ -171,10 +171,25 @@ def test_a_table_from_an_asset_beside_a_variable(tmp_path):
     check(tmp_path / "model", [table, seen], lambda x: seen.assign_add(table.lookup(x)) + table.size(), words, words)
 
 
-def test_a_mutable_table_is_refused(tmp_path):
+@pytest.mark.parametrize("is_dense", [False, True])
+@pytest.mark.parametrize("default", [-1.0, [-1.0, -2.0]])
+@pytest.mark.parametrize(
+    "keys", [np.int64([-8, -9, 5, 70, 3, 4]), np.array([b"?", b"!", b"a", b"bc", b"d", b"e"], object)]
+)
+def test_a_mutable_table_that_is_only_read(tmp_path, keys, default, is_dense):
+    free_keys, kinds = keys[:2] if is_dense else (), tf.lookup.experimental
+    table = (kinds.DenseHashTable if is_dense else kinds.MutableHashTable)(
+        tf.constant(keys).dtype, tf.float32, default, *free_keys
+    )
+    table.insert(keys[2:5], floats(3, *np.shape(default)))
+    table.remove(keys[4:5])
+    check(tmp_path, table, lambda x: table.lookup(x) + tf.cast(table.size(), tf.float32), keys[2:])
+
+
+def test_a_table_that_changes_is_refused(tmp_path):
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
     with pytest.raises(ConversionError, match="StaticHashTable"):
-        converted(tmp_path, table, run=(table.lookup, np.int64([1])))
+        converted(tmp_path, table, run=(lambda x: (table.insert(x, x), table.lookup(x))[1], np.int64([1])))
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam"])

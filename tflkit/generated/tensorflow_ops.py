@@ -224,6 +224,10 @@ OUTPUTS = {
     'UniqueV2': 'y idx',
     'UniqueWithCounts': 'y idx count',
     'UniqueWithCountsV2': 'y idx count',
+    'XlaBroadcastHelper': 'lhs_output rhs_output',
+    'XlaKeyValueSort': 'sorted_keys sorted_values',
+    'XlaRngBitGenerator': 'output_key output',
+    'XlaSelfAdjointEig': 'w v',
     'XlaSparseCoreAdagrad': 'updated_embedding_table updated_accumulator',
     'XlaSparseCoreAdagradMomentum': 'updated_embedding_table updated_accumulator updated_momentum',
     'XlaSparseCoreAdam': 'updated_embedding_table updated_velocity updated_momentum',
@@ -246,4 +250,5 @@ OUTPUTS = {
     'XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize': 'updated_embedding_table updated_accumulator updated_linear',
     'XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput': 'updated_embedding_table updated_embedding_table_accumulator updated_weights*N',
     'XlaSparseDenseMatmulPositionalWeightedWithCsrInput': 'activations preserved_received_unique_vectors',
+    'XlaSvd': 's u v',
 }

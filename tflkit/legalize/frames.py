@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tflkit.errors import SourceError
 from tflkit.readers.records import Function, Port, Record
 
@@ -44,11 +46,37 @@ def _needs(record: Record) -> list[str]:
     return [*(port.node for port in record.inputs), *record.after]
 
 
+def _two_ways_only(records: Mapping[str, Record]) -> dict[str, Record]:
+    """Freezing turns a Case into _SwitchN and Merge nodes with many ways. These become chains of ones with two."""
+    result = dict(records)
+    ways: dict[Port, Port] = {}
+    for switch in (record for record in records.values() if record.op == "_SwitchN"):
+        rest, index = switch.inputs[0], origin(records, switch.inputs[1])
+        last = switch.attrs["num_outs"] - 1
+        if last >= len(records):
+            raise SourceError(f"The node {switch.name!r} has more branches than its graph has nodes. Export it again.")
+        for way in range(last):
+            number, test, step = f"{index}:way:{way}", f"{index}:is:{way}", f"{switch.name}:way:{way}:switch"
+            result[number] = Record(number, "Const", [], (), {"value": np.array(way, np.int32)})
+            result[test] = Record(test, "Equal", [index, Port(number)], (), {})
+            result[step] = Record(step, "Switch", [rest, Port(test)], switch.after, {})
+            ways[Port(switch.name, way)], rest = Port(step, 1), Port(step, 0)
+        ways[Port(switch.name, last)] = rest
+    for name, record in list(result.items()) if ways else ():
+        inputs = [ways.get(port, port) for port in record.inputs]
+        while record.op == "Merge" and len(inputs) > 2:
+            inner = f"{name}:way:{len(inputs)}"
+            result[inner] = Record(inner, "Merge", inputs[-2:], (), {})
+            inputs[-2:] = [Port(inner)]
+        result[name] = Record(name, record.op, inputs, record.after, record.attrs)
+    return result
+
+
 class _Structure:
     """A region is a function over the same records, in which the nodes at its border read parameters instead."""
 
     def __init__(self, records: Mapping[str, Record]) -> None:
-        self.records = dict(records)
+        self.records = _two_ways_only(records)
         self._guards: dict[str, Guard] = {}
         self._of_kind: dict[str, list[Record]] = defaultdict(list)
         for record in self.records.values():

@@ -74,7 +74,8 @@ def carried(value: Value) -> Lowered:
     return value
 
 
-def narrowed(value: Value) -> Value:
+def narrowed(operand: Lowered) -> Value:
+    value = operand if isinstance(operand, Value) else operand.as_tensor()
     return emit.cast(value, FLOAT32) if value.is_float else value
 
 

@@ -47,6 +47,8 @@ _OTHER_FAMILIES = (
     "philox",
     "ragged",
     "sampling",
+    "decoding",
+    "strings",
 )
 
 

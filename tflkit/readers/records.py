@@ -98,3 +98,10 @@ class Program:
     assets: Mapping[Port, Path] = field(default_factory=dict)  # tensors that hold the path of a file in the model
     declarations: Mapping[str, Declaration] = field(default_factory=dict)  # a bare graph has none
     producer: int = 0  # the GraphDef version of the TensorFlow that wrote it
+
+
+def message_in(attribute: str, kind: str) -> Any:
+    """Decode a string attribute that holds the protobuf message called `kind`."""
+    from tflkit.readers.protos import parse  # a Keras file needs no protobuf
+
+    return parse(kind, attribute.encode("utf-8", "surrogateescape"))

@@ -16,6 +16,7 @@ from tflkit.readers.protos import damaged
 from tflkit.readers.records import Function, Port, Program, Record
 
 _ASSIGNMENTS = {"Assign", "AssignVariableOp"}
+_TABLE_IMPORTS = {"LookupTableImport", "LookupTableImportV2"}
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 
 
@@ -36,7 +37,10 @@ class _Origin(NamedTuple):
 
 
 class SavedVariables(Mapping[str, Data]):
-    """Values by the name of the variable's top-level record. Nothing is read until one is asked for."""
+    """Values by the name of the variable's top-level record. Nothing is read until one is asked for.
+
+    A mutable table has two: `NAME:keys` and `NAME:values`.
+    """
 
     def __init__(self, program: Program, restore_op: str, prefix: Path) -> None:
         self._program = program
@@ -66,7 +70,9 @@ class SavedVariables(Mapping[str, Data]):
         for scope, assignment in self._assignments():
             variable = _origin(scope, assignment.inputs[0])
             if variable.scope.caller is None:
-                restores[variable.record.name] = (variable.record, scope, assignment)
+                suffixes = (":keys", ":values") if assignment.op in _TABLE_IMPORTS else ("",)
+                for suffix, source in zip(suffixes, assignment.inputs[1:], strict=False):
+                    restores[variable.record.name + suffix] = (variable.record, scope, assignment, source)
         return LazyMapping(restores, lambda restore: self._value(*restore))
 
     def _assignments(self) -> Iterator[tuple[_Scope, Record]]:
@@ -80,7 +86,9 @@ class SavedVariables(Mapping[str, Data]):
             seen.add((scope.function.name, name))
             record = scope.function.records[name]
             pending += [(scope, earlier) for earlier in record.after]
-            if record.op in _ASSIGNMENTS and len(record.inputs) == 2:
+            if (record.op in _ASSIGNMENTS and len(record.inputs) == 2) or (
+                record.op in _TABLE_IMPORTS and record.inputs
+            ):
                 yield scope, record
             elif record.op in _CALLS and (function := self._program.functions.get(str(record.attrs.get("f")))):
                 callee = _Scope(function, dict(zip(function.parameters, record.inputs, strict=False)), scope)
@@ -89,8 +97,8 @@ class SavedVariables(Mapping[str, Data]):
             else:
                 pending += [(scope, port.node) for port in record.inputs]
 
-    def _value(self, variable: Record, scope: _Scope, assignment: Record) -> Data:
-        scope, restore, index = _origin(scope, assignment.inputs[1])
+    def _value(self, variable: Record, scope: _Scope, assignment: Record, source: Port) -> Data:
+        scope, restore, index = _origin(scope, source)
         if restore.op != "RestoreV2" or len(restore.inputs) != 3:
             raise SourceError(
                 f"The variable {variable.name!r} is restored by a {restore.op!r} op, not straight from a checkpoint. "

@@ -10,6 +10,7 @@ from tflkit.ir.dtypes import FLOAT32, INT32, INT64, is_float
 from tflkit.legalize.operands import Abstract, narrowed
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.tensor_list import TensorList
+from tflkit.legalize.tf.complex_lists import ComplexList
 from tflkit.readers.records import DeclaredShape
 
 
@@ -20,14 +21,25 @@ class ArrayHandle(Abstract):
 
 
 @lowers("TensorListReserve")
+def list_of_length(element_shape: Value, length: Value, *, element_dtype: DType) -> Abstract:
+    return _holding(element_dtype, reserve(element_shape, length, element_dtype=element_dtype))
+
+
+def _holding(dtype: DType, items: TensorList) -> Abstract:
+    if dtype.kind != "c":
+        return items
+    return ComplexList(*[replace(items, dtype=FLOAT32)] * 2)
+
+
 def reserve(element_shape: Value, length: Value, *, element_dtype: DType) -> TensorList:
     dtype = FLOAT32 if is_float(element_dtype) else element_dtype
     return TensorList(builder.current().source_name, dtype, _scalar(length), emit.int32(element_shape))
 
 
 @lowers("EmptyTensorList")
-def empty(element_shape: Value, longest: Value, *, element_dtype: DType) -> TensorList:
-    return replace(reserve(element_shape, as_value(0), element_dtype=element_dtype), resizable=True)
+def empty(element_shape: Value, longest: Value, *, element_dtype: DType) -> Abstract:
+    items = reserve(element_shape, as_value(0), element_dtype=element_dtype)
+    return _holding(element_dtype, replace(items, resizable=True))
 
 
 @lowers("TensorListFromTensor")

@@ -162,3 +162,16 @@ def slice_block(indices: Value, values: Value, shape: Value, start: Value, size:
     shifted = indices - start
     kept = emit.true_positions(emit.reduce(ops.REDUCE_ALL, (shifted >= 0) & (shifted < size), 1))
     return [emit.gather(shifted, kept), emit.gather(values, kept), emit.clip(shape - start, 0, size)]
+
+
+@lowers("SparseAdd")
+def add(*operands: Value) -> list[Value]:
+    """Where both have an entry, a sum below the threshold is dropped."""
+    first_indices, first_values, shape, second_indices, second_values, _, threshold = operands
+    joined = emit.concat([first_indices, second_indices]), emit.concat([first_values, second_values])
+    indices, values = reorder(*joined, shape)
+    cells, groups = ops.UNIQUE.results(_flat_positions(indices, emit.elements(shape)), idx_out_type=INT32)
+    sums, counts = (emit.scatter_add(x, groups, cells.shape[0]) for x in (values, emit.full(groups.shape, 1)))
+    kept = emit.true_positions((counts < 2) | (ops.ABS(sums) >= threshold))
+    last_members = ops.CUMSUM(counts, 0) - 1
+    return [emit.gather(indices, emit.gather(last_members, kept)), emit.gather(sums, kept), shape]

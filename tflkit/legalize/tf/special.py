@@ -6,8 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tflkit import emit, ops
-from tflkit.emit import special
-from tflkit.ir import Value
+from tflkit.emit import series, special
+from tflkit.errors import ConversionError
+from tflkit.ir import DType, Value
+from tflkit.ir.dtypes import FLOAT32, INT32
 from tflkit.legalize.rules import lowers
 
 
@@ -27,20 +29,25 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "BesselI0e": lambda x: special.scaled_bessel_i(x, 0),
     "BesselI1": lambda x: special.scaled_bessel_i(x, 1) * ops.EXP(ops.ABS(x)),
     "BesselI1e": lambda x: special.scaled_bessel_i(x, 1),
+    "Betainc": series.incomplete_beta,
     "Cosh": special.cosh,
     "Digamma": special.digamma,
     "Erfinv": special.erfinv,
+    "Igamma": lambda a, x: series.incomplete_gamma(a, x, upper=False),
+    "Igammac": lambda a, x: series.incomplete_gamma(a, x, upper=True),
     "IsFinite": lambda x: ops.ABS(x) < _overflow_of(x),
     "IsInf": lambda x: ops.ABS(x) >= _overflow_of(x),
     "IsNan": lambda x: ops.NOT_EQUAL(x, x),
     "Lgamma": special.lgamma,
     "MulNoNan": lambda x, y: _unless_zero(y, x * y),
     "Ndtri": special.normal_quantile,
+    "Polygamma": series.polygamma,
     "Sinh": special.sinh,
     "Tan": special.tan,
     "Xdivy": lambda x, y: _unless_zero(x, x / y),
     "Xlog1py": lambda x, y: _unless_zero(x, x * emit.log1p(y)),
     "Xlogy": lambda x, y: _unless_zero(x, x * ops.LOG(y)),
+    "Zeta": series.zeta,
 }
 
 for _name, _function in _FUNCTIONS.items():
@@ -73,3 +80,15 @@ def truncated_remainder(x: Value, y: Value) -> Value:
         return emit.where(x < 0, -magnitude, magnitude)
     floored = x % y
     return emit.where(ops.NOT_EQUAL(floored, 0) & ops.NOT_EQUAL(x < 0, y < 0), floored - y, floored)
+
+
+@lowers("NextAfter")
+def next_after(x: Value, goal: Value, *, T: DType = FLOAT32) -> Value:
+    """Floats of one sign are in the order of their bits, so a neighbour is 1 away as an integer."""
+    if T != FLOAT32:
+        raise ConversionError("its step is lost in float32, which is all that the kernels compute in")
+    is_rising = goal > x
+    bits = ops.BITCAST(x, dtype=INT32) + emit.where(ops.EQUAL(is_rising, x > 0), 1, -1)
+    bits = emit.where(ops.EQUAL(x, 0), emit.where(is_rising, 1, np.iinfo(INT32).min + 1), bits)
+    stays = emit.where(ops.EQUAL(x, goal), goal, math.nan)
+    return emit.where(is_rising | (goal < x), ops.BITCAST(bits, dtype=FLOAT32), stays)

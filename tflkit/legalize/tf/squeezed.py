@@ -133,3 +133,18 @@ def reshape_like(x: Lowered, shape: Lowered) -> Squeezed:
     if not isinstance(tensor, Value) or not isinstance(shape, SqueezedShape):
         raise _unknown_rank()
     return Squeezed(emit.reshape(tensor, shape.of.tensor.shape))
+
+
+@lowers("Gather", "GatherV2", of=Squeezed)
+def gather(x: Lowered, indices: Lowered, *axis: Lowered, batch_dims: int = 0, site: Site) -> list[Lowered]:
+    """As in `tf.gather(boxes, tf.squeeze(tf.where(mask)))`. The other sizes must be sure not to be 1."""
+    if not isinstance(x, Value) or not isinstance(indices, Squeezed) or batch_dims:
+        raise _unknown_rank()
+    [result] = _still_squeezed(site, [x, indices, *axis])
+    if isinstance(result, Squeezed) and _unknown_sizes(result) != _unknown_sizes(indices):
+        raise _unknown_rank()
+    return [result]
+
+
+def _unknown_sizes(x: Squeezed) -> int:
+    return sum(not isinstance(size, int) for size in x.tensor.shape)

@@ -1,5 +1,6 @@
 """Hash tables that are filled once, when the model is loaded."""
 
+import math
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -8,14 +9,17 @@ import numpy as np
 from tflkit import emit, ops
 from tflkit.errors import ConversionError, SourceError
 from tflkit.ir import Array, Const, DType, Value, as_value
+from tflkit.ir.data import load
 from tflkit.ir.dtypes import INT32, INT64, STRING
 from tflkit.legalize.failures import Blocked
 from tflkit.legalize.operands import Abstract, Asset, Lowered, narrowed
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.walker import Context, Site
+from tflkit.readers.records import DeclaredShape
 
 _FIRST_TABLE_ID = 1 << 20  # the runtime numbers variables from 0, in the same space
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
+_CANNOT_CHANGE = "the runtime has no table that can change; use `tf.lookup.StaticHashTable`"
 _MOST_SLOTS_PER_KEY = 4  # in a table that is indexed by the key itself
 
 
@@ -27,13 +31,15 @@ class Table(Abstract):
         self.name, self.key_dtype, self.value_dtype, self.context = name, key_dtype, value_dtype, context
         self._id = _FIRST_TABLE_ID + len(context.resources)
         self._contents: tuple[Array, Array] | None = None
+        self.is_saved = False
         self._hashed = False  # the file needs the runtime's own table
 
     def fill(self, keys: Array, values: Array) -> None:
-        if not self.context.loading and self._contents is not None:
+        if self._contents is not None and (self.is_saved or not self.context.loading):
             raise ConversionError(f"it changes the table {self.name!r}")
+        rows = values.reshape(keys.size, *values.shape[keys.ndim :])
         keys, first = np.unique(keys.ravel(), return_index=True)
-        self._contents = keys, values.ravel()[first]
+        self._contents = keys, rows[first]
 
     def contents(self) -> tuple[Array, Array]:
         """The keys in order, and their values."""
@@ -93,9 +99,29 @@ def hash_table(*, key_dtype: DType, value_dtype: DType, shared_name: str = "", s
     return context.resources[name]
 
 
-@lowers("MutableHashTable", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2", of=object)
-def mutable_table(*special_keys: Lowered) -> NoReturn:
-    raise ConversionError("the runtime has no table that can change; use `tf.lookup.StaticHashTable`")
+@lowers("MutableHashTable", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
+def saved_table(
+    *free_keys: Value, key_dtype: DType, value_dtype: DType, value_shape: DeclaredShape = (), site: Site
+) -> Abstract:
+    """A mutable table that is only read holds what was saved. A dense one also saves its free slots."""
+    name, context = site.record.name, site.context
+    if name not in context.resources:
+        saved = context.program.variables
+        if f"{name}:keys" not in saved or value_shape is None or any(key.rank for key in free_keys):
+            raise ConversionError(_CANNOT_CHANGE)
+        keys, values = load(saved[f"{name}:keys"]).ravel(), load(saved[f"{name}:values"])
+        is_used = ~np.isin(keys, np.array([key.item() for key in free_keys], keys.dtype))
+        context.resources[name] = table = Table(name, key_dtype, value_dtype, context)
+        table.fill(keys[is_used], values.reshape(len(keys), *as_value(value_shape).ints())[is_used])
+        table.is_saved = True
+    if not context.loading and context.loaded.lost_effects:  # an initializer may have changed it
+        raise Blocked(context.loaded.lost_effects)
+    return context.resources[name]
+
+
+@lowers("LookupTableInsert", "LookupTableInsertV2", "LookupTableRemoveV2", of=Table, writes=True)
+def change(table: Table, *entries: Value) -> NoReturn:
+    raise ConversionError(_CANNOT_CHANGE)
 
 
 @lowers("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2", of=Table, writes=True)
@@ -134,10 +160,12 @@ def fill_from_file(
 @lowers("LookupTableFind", "LookupTableFindV2", of=Table)
 def find(table: Table, keys: Value, default: Value) -> Value:
     values, positions = table.contents()[1], table.positions(keys)
-    if isinstance(default, Const) and default.size == 1:
-        return emit.gather(narrowed(Const(np.concatenate([values, default.array.ravel()]))), positions)
-    found = emit.gather(narrowed(Const(np.resize(values, len(values) + 1))), positions)
-    return emit.where(positions < len(values), found, narrowed(default))
+    row = values.shape[1:]
+    if isinstance(default, Const) and default.size == math.prod(row):
+        return emit.gather(narrowed(Const(np.concatenate([values, default.array.reshape(1, *row)]))), positions)
+    found = emit.gather(narrowed(Const(np.resize(values, (len(values) + 1, *row)))), positions)
+    is_found = emit.expand_dims(positions < len(values), *range(positions.rank, found.rank))
+    return emit.where(is_found, found, narrowed(default))
 
 
 @lowers("LookupTableSize", "LookupTableSizeV2", of=Table)
