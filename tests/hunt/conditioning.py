@@ -119,7 +119,9 @@ class _Shaker:
         if not _is_float(x):
             return x
         noise = self.random.uniform(-_LAST_BITS, _LAST_BITS, x.shape)
-        return x * np.asarray(1 + noise, np.float32) + np.asarray(noise * is_tail, np.float32)
+        if is_tail:
+            x = tf.where(np.abs(x) < np.abs(noise), 0.0, x + np.asarray(noise, np.float32))
+        return x * np.asarray(1 + noise, np.float32)
 
     def loosened(self, x):
         """Kernels clamp: an infinity may come out as the largest float, and a NaN as either bound of the clamp."""
