@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tests.support import files, runtimes
 from tests.support.drafts import CHAINS, chain
 from tflkit import ops
 from tflkit.flatbuffer import writer
-from tflkit.ir import Builder, Const, Graph, Node, paging
+from tflkit.ir import Builder, Const, Graph, Node, garbage, paging
 
 DIGITS = Path(__file__).parents[1] / "examples" / "digits"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -151,3 +152,20 @@ def test_conversions_leave_nothing_behind(tmp_path):
         return sum(type(each) is Node for each in gc.get_objects()), len(list(Path("/proc/self/fd").iterdir()))
 
     assert leftovers(1) == leftovers(5)
+
+
+def test_earlier_graphs_are_collected_without_being_asked(monkeypatch):
+    monkeypatch.setattr(garbage, "_MOST_UNCOLLECTED", 0)
+    earlier = weakref.ref(tflkit.convert(DIGITS).module.roots[0])
+    tflkit.convert(DIGITS)
+    assert earlier() is None
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_the_collector_is_left_as_it_was(tmp_path, is_on):
+    (gc.enable if is_on else gc.disable)()
+    with pytest.raises(tflkit.SourceError):
+        tflkit.convert(tmp_path / "missing")
+    was_on = gc.isenabled()
+    gc.enable()
+    assert was_on == is_on

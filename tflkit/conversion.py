@@ -11,6 +11,7 @@ from tflkit.errors import UsageError
 from tflkit.files import PathLike, user_path
 from tflkit.flatbuffer import is_tflite
 from tflkit.ir import Module
+from tflkit.ir.garbage import collect_earlier_graphs, collector_paused
 from tflkit.legalize.request import Plugin, Request
 from tflkit.model import Model
 from tflkit.progress import Progress
@@ -70,6 +71,7 @@ def convert(
     strip: whether to leave out the names of inner tensors.
     dump_passes: a folder that gets the graphs as text after each pass.
     """
+    collect_earlier_graphs()
     request = Request(
         _names(signatures),
         _shapes(inputs),
@@ -127,6 +129,7 @@ def convert(
     return model
 
 
+@collector_paused()
 def _read(source: PathLike | object, request: Request) -> Module:
     if not isinstance(source, str | os.PathLike):
         from tflkit.live import read_live

@@ -1,5 +1,6 @@
 """Checking and building the models of a repository."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -95,6 +96,7 @@ def _build(entry: Entry) -> Built:
     from tflkit.conversion import convert
 
     assert entry.source
+    gc.collect()  # the models before this one, since the command turns the collector off
     path = _output(entry)
     try:
         model = convert(entry.source, **entry.conversion)

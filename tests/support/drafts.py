@@ -70,8 +70,13 @@ def _transposes(graph, x, source, step):
 
 
 def _dense(graph, x, source, step):
-    x = x if step else graph.op("Reshape", x, [-1, 4])
+    x = graph.op("Sum", x, 1) if x == source else x
     return graph.op("Relu", graph.op("BiasAdd", graph.op("MatMul", x, np.eye(4) + step), np.ones(4) + step))
+
+
+def _dense_after_reshape(graph, x, source, step):
+    """The optimizer moves the reshape past every layer."""
+    return _dense(graph, x if step else graph.op("Reshape", x, [-1, 4]), source, step)
 
 
 def _shared(graph, x, source, step):
@@ -117,6 +122,7 @@ CHAINS = {
     "layout": _layout,
     "transposes": _transposes,
     "dense": _dense,
+    "dense after a reshape": _dense_after_reshape,
     "shared": _shared,
     "shared across layouts": _shared_across_layouts,
     "wide": _wide,

@@ -49,6 +49,8 @@ def _holds_tensor(element: Any) -> bool:
 
 def reshape(x: Value, shape: Operand) -> Value:
     """With at most one unknown size the target is a constant, which keeps the op inside a delegate."""
+    if x.rank == 1 and isinstance(shape, list) and shape == [-1]:
+        return x
     target = int32(shape)
     entries = target.entries()
     if None in entries:

@@ -15,6 +15,7 @@ from tflkit.flatbuffer.tables import Tables
 from tflkit.generated import tflite
 from tflkit.ir import Array, Const, Module
 from tflkit.ir.dtypes import STRING
+from tflkit.ir.garbage import collector_paused
 from tflkit.ir.paging import BLOCK_BYTES, release_pages
 from tflkit.progress import Progress, silently
 
@@ -24,6 +25,7 @@ _DATA_SLOT, _OFFSET_SLOT, _SIZE_SLOT = 4, 6, 8  # in the vtable of a Buffer
 _SPARE_BYTES = 16  # XNNPACK reads a little past the end of a tensor
 
 
+@collector_paused()
 def write_module(module: Module, file: BinaryIO, *, strip: bool = False, progress: Progress = silently) -> None:
     """`file` must be empty, and open for reading too."""
     tables = Tables(module, outside=False, strip=strip)

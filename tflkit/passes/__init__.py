@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tflkit.files import PathLike, replacing
 from tflkit.ir import Graph, Module
+from tflkit.ir.garbage import collector_paused
 from tflkit.ir.printer import module_text
 from tflkit.passes.channels_last import make_channels_last as make_channels_last
 from tflkit.passes.composites import expand_composites
@@ -15,7 +16,7 @@ from tflkit.passes.fused_activations import fuse_activations, split_activations
 from tflkit.passes.outputs import separate_outputs
 from tflkit.passes.overwrites import prevent_overwrites
 from tflkit.passes.precision import narrow_constants as narrow_constants
-from tflkit.passes.regions import announce_resizing, optimize_regions, separate_region_results
+from tflkit.passes.regions import announce_resizing, defer_guarded_branches, optimize_regions, separate_region_results
 from tflkit.passes.simplify import simplify
 from tflkit.passes.storage import store_tied_weights_once, unfold_grown_constants
 from tflkit.passes.strides import move_strides_up
@@ -45,6 +46,7 @@ FITTING: tuple[Pass, ...] = (
     expand_composites,
     conform,
     announce_resizing,
+    WholeModule(defer_guarded_branches),
     separate_region_results,
     separate_outputs,
     prevent_overwrites,
@@ -61,6 +63,7 @@ class Pipeline:
         self._steps = 0
         self.dump("read")
 
+    @collector_paused()
     def run(self, passes: Iterable[Pass]) -> None:
         for run_pass in passes:
             if isinstance(run_pass, WholeModule):
