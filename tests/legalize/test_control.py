@@ -5,6 +5,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.ops import control_flow_util
 
+import tflkit
 from tests.support.graphs import floats
 from tests.support.oracle import check, convert_function, convert_traced, trace
 from tests.support.runtimes import assert_close, op_names, run
@@ -280,3 +281,58 @@ def test_lists_of_complex_numbers(unknown):
         return tf.scan(lambda total, row: total * 0.5j + row, spectra)
 
     check(function, floats(3, 8), unknown=unknown)
+
+
+@pytest.mark.parametrize("length", [2, 4, 6])
+def test_a_branch_that_fits_only_the_sizes_it_is_chosen_for(tmp_path, length):
+    def function(x):
+        rows = tf.shape(x)[0]
+        cut_or_padded = tf.cond(
+            rows > 4, lambda: tf.slice(x, [0, 0], [4, 3]), lambda: tf.pad(x, [[0, 4 - rows], [0, 0]])
+        )
+        return cut_or_padded, tf.cond(tf.equal(rows, 2), lambda: tf.reshape(x * x, [1, 6]), lambda: x)
+
+    model = check(function, floats(length, 3), unknown=(0,), reference=function)
+    (tmp_path / "model.tflite").write_bytes(bytes(model))
+    assert op_names(tflkit.convert(tmp_path / "model.tflite")).count("ADD") <= op_names(model).count("ADD")
+
+
+@pytest.mark.parametrize("width", [3, 20])
+def test_a_body_that_fits_only_the_sizes_it_runs_on(width):
+    def function(x):
+        def step(x, total):
+            return x[:, ::2], total + tf.reduce_sum(tf.nn.conv1d(x, floats(8, 2, 1), 1, "VALID"))
+
+        shapes = [tf.TensorShape([None, None, 2]), tf.TensorShape([])]
+        return tf.while_loop(lambda x, _: tf.shape(x)[1] >= 8, step, [x, 0.0], shapes)
+
+    check(function, floats(1, width, 2), unknown=(1,))
+
+
+@pytest.mark.parametrize("threshold", [-9, 9])
+def test_a_branch_that_needs_something_to_be_found(threshold):
+    def function(x):
+        is_found = x[:, 0] > threshold
+        found = x[is_found]
+        first = tf.cond(tf.reduce_any(is_found), lambda: tf.reshape(found[:1], [1, 3]) @ WEIGHTS, lambda: x[:1])
+        return first, *tf.unstack(found, axis=1)
+
+    check(function, floats(4, 3), reference=function)
+
+
+def test_a_branch_that_tests_no_size_stays_plain():
+    def function(x):
+        return tf.cond(tf.reduce_max(x) > 0, lambda: x @ WEIGHTS, lambda: -x)
+
+    assert "SHAPE" not in op_names(check(function, floats(4, 3), unknown=(0,)))
+
+
+def test_a_slice_whose_stop_turns_out_to_be_zero():
+    def function(x):
+        def step(count, x):
+            return count + 1, tf.concat([x, x[:, :count]], 1)
+
+        shapes = [tf.TensorShape([]), tf.TensorShape([None, None])]
+        return tf.while_loop(lambda count, _: count < 3, step, [0, x], shapes)[1]
+
+    check(function, floats(2, 3), unknown=True)

@@ -13,10 +13,11 @@ from tflkit.passes.composites import expand_composites
 from tflkit.passes.conform import conform
 from tflkit.passes.cpu_kernels import suit_cpu_kernels as suit_cpu_kernels
 from tflkit.passes.fused_activations import fuse_activations, split_activations
+from tflkit.passes.guards import defer_guarded_regions
 from tflkit.passes.outputs import separate_outputs
 from tflkit.passes.overwrites import prevent_overwrites
 from tflkit.passes.precision import narrow_constants as narrow_constants
-from tflkit.passes.regions import announce_resizing, defer_guarded_branches, optimize_regions, separate_region_results
+from tflkit.passes.regions import announce_resizing, optimize_regions, separate_region_results
 from tflkit.passes.simplify import simplify
 from tflkit.passes.storage import store_tied_weights_once, unfold_grown_constants
 from tflkit.passes.strides import move_strides_up
@@ -46,7 +47,7 @@ FITTING: tuple[Pass, ...] = (
     expand_composites,
     conform,
     announce_resizing,
-    WholeModule(defer_guarded_branches),
+    WholeModule(defer_guarded_regions),
     separate_region_results,
     separate_outputs,
     prevent_overwrites,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tflkit import emit, ops
-from tflkit.ir import Const, DType, Value, as_value, dims
+from tflkit.ir import Const, Dim, DType, Value, as_value, builder, dims
 from tflkit.ir.dtypes import INT32
 from tflkit.legalize.axes import for_axis
 from tflkit.legalize.operands import Lowered
@@ -89,7 +89,18 @@ def pack(*parts: Value, axis: int = 0) -> Value:
 
 @lowers("Unpack")
 def unpack(x: Value, *, num: int, axis: int = 0) -> Sequence[Value]:
+    if _may_be_empty(x):  # UNPACK fails then, as on the boxes of an image that shows nothing
+        return [emit.squeeze(part, axis) for part in emit.split(x, num, axis)]
     return emit.unstack(x, axis, num)
+
+
+def _may_be_empty(x: Value) -> bool:
+    """Some size is neither fixed nor one of the model's inputs', so a filter may have made it 0."""
+    outermost = builder.current()
+    while outermost.parent:
+        outermost = outermost.parent
+    given = {size for value in outermost.graph.inputs for size in value.shape}
+    return any(isinstance(size, Dim) and size not in given for size in x.shape)
 
 
 @lowers("Split")

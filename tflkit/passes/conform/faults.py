@@ -6,7 +6,7 @@ from tflkit import emit, ops
 from tflkit.emit.windows import with_holes
 from tflkit.ir import Node, Value, as_value, rewrites
 from tflkit.ir.builder import UnavailableSize
-from tflkit.passes.conform.limits import DILATIONS, FAULTS, computes_nothing, spans_and_strides
+from tflkit.passes.conform.limits import DILATIONS, FAULTS, axes_stopped_at_zero, computes_nothing, spans_and_strides
 
 
 @rewrites(ops.CONV_2D, ops.DEPTHWISE_CONV_2D)
@@ -41,6 +41,16 @@ def transpose_beforehand(node: Node) -> Value | None:
     return node.rebuilt(emit.move_axis(x, -1, -2), y, adj_x=False) if FAULTS[node.op](node) else None
 
 
+@rewrites(ops.STRIDED_SLICE)
+def start_where_it_stops(node: Node) -> Value | None:
+    if not (axes := axes_stopped_at_zero(node)):
+        return None
+    x, begin, end, strides = node.inputs
+    is_empty = as_value([axis in axes for axis in range(end.static_size(0))])
+    begin_mask = node.options["begin_mask"] & ~sum(1 << axis for axis in axes)
+    return node.rebuilt(x, emit.where(is_empty, 1, begin), emit.where(is_empty, 1, end), strides, begin_mask=begin_mask)
+
+
 @rewrites(*ops.BUILTINS.values())
 def fill_with_nothing(node: Node) -> list[Value] | None:
     if computes_nothing(node):
@@ -49,4 +59,4 @@ def fill_with_nothing(node: Node) -> list[Value] | None:
     return None
 
 
-RULES = (fill_with_nothing, pad_beforehand, dilate_beforehand, transpose_beforehand)
+RULES = (fill_with_nothing, pad_beforehand, dilate_beforehand, transpose_beforehand, start_where_it_stops)

@@ -84,10 +84,21 @@ def _transposes_merged_batch(product: Node) -> bool:
     return is_shared and product.options["adj_x"]
 
 
+def axes_stopped_at_zero(cut: Node) -> list[int]:
+    """XNNPACK takes such a stop for an open end."""
+    _, _, end, strides = cut.inputs
+    if not (isinstance(end, Const) and isinstance(strides, Const) and strides.is_all(1)):
+        return []
+    if any(cut.options.get(name) for name in ("shrink_axis_mask", "ellipsis_mask", "new_axis_mask", "offset")):
+        return []
+    return [axis for axis, stop in enumerate(end.ints()) if stop == 0 and not cut.options["end_mask"] >> axis & 1]
+
+
 FAULTS: dict[Op, Callable[[Node], bool]] = {
     ops.BATCH_MATMUL: _transposes_merged_batch,
     ops.CONV_2D: _pads_less_than_nothing,
     ops.CONV_3D: _is_dilated,
     ops.DEPTHWISE_CONV_2D: _pads_less_than_nothing,
+    ops.STRIDED_SLICE: lambda cut: bool(axes_stopped_at_zero(cut)),
 }
 """Tests for the nodes that runtime 2.14 runs, with wrong results."""
