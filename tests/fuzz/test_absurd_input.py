@@ -292,3 +292,11 @@ def nested(wrap, depth):
 )
 def test_keras_nesting(tmp_path, config, cause):
     assert cause in keras_refusal(tmp_path, zipped(keras_members(config)))
+
+
+def test_samples_whose_compressed_bytes_are_garbled(tmp_path):
+    content = bytearray(zipped({"x.npy": bytes(1000)}))
+    content[35] = 0xFF  # the first byte after the header
+    (tmp_path / "x.npz").write_bytes(content)
+    model = files.saved(tmp_path / "model.tflite", files.dense_stack(2, 2))
+    assert "not a whole" in refusal("run", model, "--data", tmp_path / "x.npz")

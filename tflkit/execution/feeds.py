@@ -13,6 +13,7 @@ from tflkit.files import PathLike, replacing, user_path
 from tflkit.ir import Array, Dim, Type, dims
 from tflkit.ir.dtypes import BOOL, FLOAT32, STRING, UINT8, is_float
 from tflkit.readers.files import opened
+from tflkit.readers.zips import ZIP_ERRORS
 from tflkit.runtime import Runner
 
 Data: TypeAlias = Mapping[str, Any] | Array | PathLike
@@ -45,7 +46,7 @@ def _read(path: Path) -> dict[str, Array]:
         try:
             content = np.load(file, allow_pickle=False)
             return {_UNNAMED: content} if isinstance(content, np.ndarray) else dict(content)
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        except (*ZIP_ERRORS, MemoryError) as error:
             raise UsageError(
                 f"{str(path)!r} is not a whole .npy or .npz file of plain arrays. Save it with `numpy.savez`."
             ) from error
