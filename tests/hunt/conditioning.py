@@ -113,6 +113,8 @@ class _Shaker:
             return results * np.nan
         if name not in _EXACT.split():
             results = tf.nest.map_structure(lambda result: self.rounded(result, name in _TAILS), results)
+        if name == "softmax":  # TensorFlow flushes subnormal numbers to zero, which makes ties of them
+            results = results + np.asarray(self.random.uniform(0, _SMALLEST_SCALE / 1e6, results.shape), np.float32)
         return tf.nest.map_structure(self.loosened, results) if loose else results
 
     def rounded(self, x, is_tail):

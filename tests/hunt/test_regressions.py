@@ -32,6 +32,11 @@ outputs = [0.5 * v1 * v2 / v2]""",
     "a constant of one element keeps the axes that it adds": """
 v1 = tf.maximum(tf.fill([1, 1, 1, 1], 0.0), feed(0, ((5, 5, 70), (5, 5, 70)), 'float32') * 0.5)
 outputs = [tf.matmul(v1, feed(1, ((70, 64), (70, 64)), 'float32'))]""",
+    "a branch returns a shape": """
+v1 = feed(0, ((4, 5), (8, 6)), 'float32')
+outputs = [tf.cond(tf.size(v1) > 20, lambda: tf.shape(v1), lambda: tf.shape(v1)[::-1])]""",
+    "an empty addend": """
+outputs = [feed(0, ((8, 0, 8), (5, 0, 8)), 'float32') + 100.0 + const(0, (0, 8), 'float32')]""",
     "empty tensors with unknown sizes reach no kernel": """
 v1 = feed(0, ((3, 1, 0), (1, 4, 0)), 'float32')
 outputs = [tf.nn.log_softmax(v1), tf.linalg.matrix_transpose(tf.cast(v1, tf.int32))]""",

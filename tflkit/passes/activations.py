@@ -106,7 +106,8 @@ def find_prelu_as_choice(node: Node) -> Value | None:
             Value(ops.MUL, [scaled, Const() as slope]),
             kept,
         ] if x is kept is scaled and scalar(zero) == 0 and fits_within(zero, x):
-            return _prelu(x, slope)
+            product = node.inputs[2] if node.inputs[1] is x else node.inputs[1]
+            return _prelu(x, slope) if product.used_once else None
     return None
 
 

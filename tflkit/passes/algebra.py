@@ -167,7 +167,8 @@ def _unbroadcast(value: Value) -> Value | None:
 
 def _merge_small(a: Const, b: Const) -> bool:
     """Two float constants whose combination is no larger than the larger."""
-    return a.dtype == FLOAT32 and dims.product(dims.broadcast(a.shape, b.shape)) in (a.size, b.size) and a.size != 0
+    size = dims.product(dims.broadcast(a.shape, b.shape))
+    return a.dtype == FLOAT32 and size in (a.size, b.size) and size != 0
 
 
 def _is_moderate(array: Array) -> bool:

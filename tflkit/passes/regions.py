@@ -27,6 +27,7 @@ def separate_region_results(graph: Graph) -> None:
         elif node.op is ops.IF:
             for branch in node.subgraphs:
                 _separate(branch, set())
+                _compute_sizes_late(branch)
 
 
 def announce_resizing(graph: Graph) -> None:
@@ -65,3 +66,14 @@ def _separate(region: Graph, unchanged: set[int]) -> None:
             shared = value in results or not (value.node or index in unchanged or is_plain_constant)
             results.append(copy(value) if shared else value)
     region.set_outputs(results)
+
+
+def _compute_sizes_late(branch: Graph) -> None:
+    """Kernels work out sizes while the model loads, and IF crashes on such a result. MAXIMUM always waits its turn."""
+    early: set[Value] = set()
+    for node in branch.schedule():
+        if node.op is ops.SHAPE or all(value in early or value.graph is None for value in node.inputs):
+            if node.op is not ops.MAXIMUM:
+                early.update(value for value in node.outputs if value.dtype.kind == "i")
+    with Builder(branch) as builder, builder.verbatim():
+        branch.set_outputs([ops.MAXIMUM(value, value) if value in early else value for value in branch.outputs])
