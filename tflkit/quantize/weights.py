@@ -104,29 +104,53 @@ class Weights:
         return load(data) if self._statistics else data
 
     def _round(self, layer: Layer, grain: Grain) -> Rounded:
-        in_blocks = grain is Grain.BLOCK
-        statistics, channels = self._statistics.get(layer.x), layer.channels
+        statistics = self._statistics.get(layer.x) if layer.channels is not None else None
         is_shared = self._uses[layer.weights.key] > 1  # it must come out the same for each user
-        if statistics is None or channels is None or is_shared:
-            plain = self.in_blocks(layer.weights) if in_blocks else self.along(layer.weights, layer.axis, grain)
-            return Rounded(plain, layer.bias)
-        weights, rows = layer.arranged(np.ascontiguousarray(layer.weights.array)), statistics.rows
-        if in_blocks:
-            stored = rounding.block_scales(weights, BLOCK_SIZE)
-            scales, limits, quantization = _spread(stored)[:, None], INT4_LIMITS, _blockwise(stored)
+        if statistics and not is_shared:
+            weights = _rounded_for(statistics.rows, layer, grain)
+        elif grain is Grain.BLOCK:
+            weights = self.in_blocks(layer.weights)
         else:
-            stored = _int8_scales(weights, grain)
-            scales, limits, quantization = stored[:, None, None], _INT8_LIMITS, per_axis(stored, layer.axis)
-        if layer.is_dense:
-            levels = rounding.error_aware(weights, scales, limits, rows)
-        else:
-            levels = rounding.nearest(weights, scales, limits)
-        bias = layer.bias
-        if isinstance(bias, Const) and layer.node.op is not ops.TRANSPOSE_CONV:  # which uses only some taps at a time
-            errors = (levels * scales - weights).sum(axis=1)
-            bias = Const(bias.array - (errors * rows.mean(axis=0)[channels]).sum(axis=1), bias.name)
-        levels = layer.restored(levels.astype(dtype_named("int4")) if in_blocks else levels)
-        return Rounded(Const(levels, layer.weights.name, quantization), bias)
+            weights = self.along(layer.weights, layer.axis, grain)
+        return Rounded(weights, _corrected_bias(statistics.rows, layer, weights) if statistics else layer.bias)
+
+
+def _rounded_for(rows: Array, layer: Layer, grain: Grain) -> Const:
+    weights = layer.arranged(np.ascontiguousarray(layer.weights.array))
+    if grain is Grain.BLOCK:
+        dtype, limits, quantization = (
+            dtype_named("int4"),
+            INT4_LIMITS,
+            _blockwise(rounding.block_scales(weights, BLOCK_SIZE)),
+        )
+    else:
+        dtype, limits, quantization = INT8, _INT8_LIMITS, per_axis(_int8_scales(weights, grain), layer.axis)
+    if layer.is_dense:
+        levels = rounding.error_aware(weights, _arranged_scales(quantization), limits, rows)
+    else:
+        levels = rounding.nearest(weights, _arranged_scales(quantization), limits)
+    return Const(layer.restored(levels.astype(dtype, copy=False)), layer.weights.name, quantization)
+
+
+def _corrected_bias(rows: Array, layer: Layer, rounded: Const) -> Value:
+    """A layer without a bias gets one if most of its input's power lies in the mean."""
+    bias, mean = layer.bias, rows.mean(axis=0)
+    is_needed = isinstance(bias, Const) or (bias is ABSENT and 2 * np.square(mean).mean() > np.square(rows).mean())
+    if not is_needed or layer.node.op is ops.TRANSPOSE_CONV:  # that uses only some taps at a time
+        return bias
+    assert rounded.quantization
+    errors = layer.arranged(rounded.array).astype(np.float32)
+    errors *= _arranged_scales(rounded.quantization)
+    errors -= layer.arranged(layer.weights.array)
+    shift = np.einsum("utc,uc->u", errors, mean[layer.channels])
+    return Const(-shift, rounded.name) if bias is ABSENT else Const(bias.array - shift, bias.name)
+
+
+def _arranged_scales(quantization: Quantization) -> Array:
+    """To go with weights as [units, taps, depth]."""
+    if quantization.blocks:
+        return _spread(quantization.blocks.scales.array)[:, None]
+    return np.array(quantization.scales, np.float32)[:, None, None]
 
 
 def with_integer_bias(layer: Layer, rounded: Rounded, input_scale: float, dtype: DType) -> Rounded:
