@@ -84,7 +84,10 @@ def _entry(program: Program, key: str, signature: Signature, request: Request, a
         if is_mine(name, signature.inputs):
             declared = endpoint(name, signature.inputs)
             name = next((known for known in inputs if inputs[known].port == declared.port), str(declared.port))
-            inputs[name] = declared._replace(shape=refined_shape(name, declared.shape, shape))
+            is_ambiguous = declared.shape == () and not program.producer and shape  # freezing drops the version
+            inputs[name] = declared._replace(
+                shape=shape if is_ambiguous else refined_shape(name, declared.shape, shape)
+            )
 
     cuts = {*pinned, *(declared.port for declared in inputs.values())}
     needed = set(_placeholders(program.graph, [output.port for output in outputs.values()], cuts))

@@ -78,6 +78,8 @@ class _Structure:
     def __init__(self, records: Mapping[str, Record]) -> None:
         self.records = _two_ways_only(records)
         self._guards: dict[str, Guard] = {}
+        self._bits: dict[str, int] = {}  # one for each Merge that ends a branch
+        self._upstream: dict[str, int] = defaultdict(int)  # the bits of those that a node waits for
         self._of_kind: dict[str, list[Record]] = defaultdict(list)
         for record in self.records.values():
             self._of_kind[_kind(record)].append(record)
@@ -135,22 +137,28 @@ class _Structure:
         self.records[name] = Record(name, "While", [Port(enter) for enter in entering], (), regions)
 
     def _add_branches(self) -> None:
-        """Merges become one If when they share work, so that it is done once."""
+        """Merges become one If when they share work, so that it is done once.
+
+        One that also waits for the others, as that of a gradient does, is left as it is, and fails if it is needed.
+        """
         groups: dict[str, list[Record]] = {}
         owners: dict[tuple[Port, str], str] = {}
         predicates: dict[str, Port] = {}
-        for merge in self._of_kind["Merge"]:
-            if merge.name in self._loop_merges:
-                continue
+        merges = [merge for merge in self._of_kind["Merge"] if merge.name not in self._loop_merges]
+        self._bits = {merge.name: 1 << index for index, merge in enumerate(merges)}
+        for merge in merges:
             self._guard(merge.name)
+        for merge in sorted(merges, key=lambda merge: self._upstream[merge.name].bit_count()):
             if (predicate := self._deciding(merge)) is None:
                 continue
-            predicates[merge.name], groups[merge.name] = predicate, [merge]
-            for name in filter(self._does_work, self._region(merge.inputs, predicate)):
-                group, earlier = groups[merge.name], groups[owners.setdefault((predicate, name), merge.name)]
-                if earlier is not group:
-                    earlier.extend(group)
-                    groups.update((member.name, earlier) for member in group)
+            work = [(predicate, name) for name in self._region(merge.inputs, predicate) if self._does_work(name)]
+            sharing = {groups[owners[item]][0].name: groups[owners[item]] for item in work if item in owners}
+            group = [*(member for earlier in sharing.values() for member in earlier), merge]
+            own_bits = sum(self._bits[member.name] for member in group)
+            if not any(self._upstream[member.name] & own_bits for member in group):
+                predicates[merge.name] = predicate
+                groups.update((member.name, group) for member in group)
+                owners.update((item, merge.name) for item in work)
         additions: dict[str, Record] = {}
         for name, group in groups.items():
             if group[0].name == name:
@@ -211,6 +219,8 @@ class _Structure:
                 pending.extend(waiting)
             else:
                 guards = [*map(self._port_guard, record.inputs), *(self._guards[need] for need in record.after)]
+                for need in _needs(record):
+                    self._upstream[name] |= self._upstream[need] | self._bits.get(need, 0)
                 ended = self._deciding(record) if _kind(record) == "Merge" else None
                 self._guards[name] = frozenset(term for guard in guards for term in guard if term[0] != ended)
 

@@ -1,5 +1,6 @@
 """The edges of a converted graph, where tensors have the types that the source declares."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,9 @@ def add_input(graph: Graph, name: str, dtype: DType, shape: DeclaredShape) -> Lo
 
 def completed(context: Context, endpoint: Endpoint) -> tuple[DType, DeclaredShape]:
     """The type and shape at which the graph is cut. An inner tensor declares none, so the part above is lowered."""
-    if endpoint.dtype is not None:
-        return endpoint.dtype, endpoint.shape
     record = context.program.graph.records[endpoint.port.node]
+    if endpoint.dtype is not None:
+        return endpoint.dtype, _stated_shape(record, endpoint)
     scope = Scope(Context(context.program), context.program.graph)
     with Builder(scratch := Graph("scratch")):
         for name, other in context.program.graph.records.items():
@@ -60,12 +61,18 @@ def completed(context: Context, endpoint: Endpoint) -> tuple[DType, DeclaredShap
         above = scope.value(endpoint.port)
     dtype = source_dtype(record, endpoint.port.result)
     if not isinstance(above, Value):
-        recorded = record.attrs.get("_output_shapes", ())[endpoint.port.result :]
-        shape = endpoint.shape if endpoint.shape is not None or not recorded else recorded[0]
-        return FLOAT32 if dtype is None else dtype, shape
+        return FLOAT32 if dtype is None else dtype, _stated_shape(record, endpoint)
     shape = tuple(size if isinstance(size, int) else None for size in above.shape)
     keeps_source_type = above.is_float and dtype is not None and is_float(dtype)
     return dtype if keeps_source_type else above.dtype, shape if endpoint.shape is None else endpoint.shape  # type: ignore[return-value]
+
+
+def _stated_shape(record: Record, endpoint: Endpoint) -> DeclaredShape:
+    """Early signatures give no shapes, but their nodes record them."""
+    if endpoint.shape is not None:
+        return endpoint.shape
+    recorded: Sequence[DeclaredShape] = record.attrs.get("_output_shapes", ())[endpoint.port.result :]
+    return recorded[0] if recorded else None
 
 
 def source_dtype(record: Record, result: int) -> DType | None:

@@ -66,7 +66,9 @@ def switch(operand: Lowered, predicate: Lowered) -> list[Lowered]:
 @lowers("Merge", "RefMerge", "Exit", "RefExit", of=object)
 def merge(*operands: Lowered) -> Lowered:
     if len(operands) > 1:
-        raise ConversionError("it is the end of neither a loop nor two branches of one condition")
+        raise ConversionError(
+            "it is the end of neither a loop nor two branches of one condition that can run in one go"
+        )
     return operands[0]
 
 
