@@ -108,7 +108,9 @@ class Draft(random.Random):
             self.resizable.add(value.name)
         if 0 in value.least:
             is_fixed = value.name not in self.resizable or not operands or operands & self.always_empty
-            (self.always_empty if is_fixed and 0 in value.shape else self.dead_ends).add(value.name)
+            (self.always_empty if is_fixed and 0 in value.shape and not sized_by_data else self.dead_ends).add(
+                value.name
+            )
 
     def kind(self, dtype):
         if dtype != "float32":
