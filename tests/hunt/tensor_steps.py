@@ -57,7 +57,8 @@ def cast(draft, x):
     dtype = draft.pick("float32", "float32", "float32", "float32", "bool", *INTEGERS)
     if x.is_float and dtype == "float32":
         return draft.let(f"tf.cast(tf.cast({x}, tf.{draft.pick('float16', 'bfloat16')}), tf.float32)")
-    if x.is_float and dtype != "bool":  # a cast out of range is undefined
+    if x.is_float and dtype != "bool":  # a cast of NaN, or out of range, is undefined
+        x = draft.let(f"tf.where(tf.math.is_nan({x}), 0.0, {x})") if draft.wild else x
         x = draft.let(f"tf.clip_by_value({x}, {0.0 if dtype == 'uint8' else -100.0}, 100.0)")
     return draft.let(f"tf.cast({x}, tf.{dtype})")
 

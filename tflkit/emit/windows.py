@@ -45,6 +45,8 @@ def convolve(x: Value, filters: Value, strides: Sequence[int], dilations: Sequen
     if x.rank == 3:
         return squeeze(convolve(expand_dims(x, 1), expand_dims(filters, 0), (1, *strides), (1, *dilations), padding), 1)
     depth, units = filters.shape[-2:]
+    if all(isinstance(size, int) for size in x.shape[:-1]) and not x.is_static:
+        x = reshape(x, [*x.shape[:-1], depth])  # XNNPACK reads the number of channels before the model runs
     groups = x.shape[-1] // depth if isinstance(x.shape[-1], int) else 1
     options = _sliding_options(strides, dilations, padding)
     bias = zeros([units], x.dtype)  # the kernels insist on one
@@ -91,7 +93,12 @@ def convolve_transposed(
     for axis, dilation in enumerate(dilations):
         filters = with_holes(filters, axis, dilation)
     weights = move_axis(filters, -2, 0)
-    return ops.TRANSPOSE_CONV(shape, weights, x, None, padding=padding, stride_h=strides[0], stride_w=strides[1])
+    # XNNPACK of runtime 2.14 crashes on a stride longer than the result. There is just one step then, of any length.
+    stride_h, stride_w = (
+        min(stride, size or 1) if isinstance(size, int) else stride
+        for stride, size in zip(strides, output_size, strict=True)
+    )
+    return ops.TRANSPOSE_CONV(shape, weights, x, None, padding=padding, stride_h=stride_h, stride_w=stride_w)
 
 
 def pool(op: Op, x: Value, window: Sequence[int], strides: Sequence[int], padding: Padding) -> Value:
