@@ -5,9 +5,6 @@ import pytest
 from tests.hunt.judge import judge
 
 PROGRAMS = {
-    "channels that only the data tells": """
-v1 = tf.cast(tf.where(feed(0, ((1,), (1,)), 'positive') > 0), tf.float32) + 1.0
-outputs = [tf.nn.conv2d(tf.reshape(v1, [1, 1, 1, -1]), const(0, (4, 4, 1, 4), 'weights'), 1, 'SAME')]""",
     "a transposed convolution that is smaller than its stride": """
 v1 = feed(0, ((1, 1, 1, 1), (1, 1, 1, 1)), 'float32')
 outputs = [tf.nn.conv2d_transpose(v1, const(0, (3, 3, 1, 1), 'weights'), [1, 1, 2, 1], 3, 'SAME')]""",

@@ -45,8 +45,6 @@ def convolve(x: Value, filters: Value, strides: Sequence[int], dilations: Sequen
     if x.rank == 3:
         return squeeze(convolve(expand_dims(x, 1), expand_dims(filters, 0), (1, *strides), (1, *dilations), padding), 1)
     depth, units = filters.shape[-2:]
-    if all(isinstance(size, int) for size in x.shape[:-1]) and not x.is_static:
-        x = reshape(x, [*x.shape[:-1], depth])  # XNNPACK reads the number of channels before the model runs
     groups = x.shape[-1] // depth if isinstance(x.shape[-1], int) else 1
     options = _sliding_options(strides, dilations, padding)
     bias = zeros([units], x.dtype)  # the kernels insist on one
