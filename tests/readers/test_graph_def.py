@@ -192,3 +192,16 @@ def test_a_dangling_edge_spoils_only_its_own_node(read, edge):
 def test_nodes_must_have_distinct_names(read):
     with pytest.raises(SourceError, match="same name"):
         read(tf1.GraphDef(node=[{"name": "a", "op": "NoOp"}] * 2))
+
+
+def test_the_order_of_an_unknown_ops_outputs_is_not_guessed(read):
+    graph_def = tf1.GraphDef()
+    graph_def.node.add(name="x", op="Placeholder")
+    body = graph_def.library.function.add()
+    body.signature.name = "f"
+    body.node_def.add(name="detect", op="AcmeDetect")
+    for output in ("boxes", "scores"):
+        body.signature.output_arg.add(name=output)
+        body.ret[output] = f"detect:{output}:0"
+    with pytest.raises(SourceError, match="in which order"):
+        read(graph_def).functions["f"]

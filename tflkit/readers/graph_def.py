@@ -106,6 +106,7 @@ class _Nodes:
     def __init__(self, nodes: Message, library: _Library, parameters: Iterable[str] = ()) -> None:
         self._library = library
         self._nodes = {node.name: node for node in nodes}
+        self._sole_outputs: dict[str, str] = {}  # by op, for those that are taken to have one output
         self._names = {*self._nodes, *parameters}
         if len(self._names) != len(nodes) + len(list(parameters)):
             raise damaged("two of its nodes have the same name")
@@ -118,7 +119,13 @@ class _Nodes:
         match tensor.split(":"):
             case [name, output, index] if name in self._nodes and _is_index(index):
                 node = self._nodes[name]
-                return Port(name, self._library.facts(node.op).first_result(output, node) + int(index))
+                facts = self._library.facts(node.op)
+                if not facts.outputs and self._sole_outputs.setdefault(node.op, output) != output:
+                    raise SourceError(
+                        f"The graph does not say in which order the op {node.op!r} has its outputs. "
+                        "Convert a SavedModel, which does."
+                    )
+                return Port(name, facts.first_result(output, node) + int(index))
         return graph_port(tensor, self._names)
 
     def _record(self, node: Message) -> Record:
