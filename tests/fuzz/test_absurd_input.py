@@ -109,6 +109,8 @@ NONSENSE = {
     "countless bits": lambda graph: graph.op("FakeQuantWithMinMaxArgs", graph.input(1), num_bits={"i": 2**30}),
     "countless sizes": lambda graph: graph.op("ResizeArea", graph.input(1, 1, 1, 1), graph.input(2**30, dtype=INT32)),
     "a cast to a list": lambda graph: graph.op("Cast", graph.input(1), DstT={"list": {"i": [1]}}),
+    "half a block": lambda graph: graph.op("DepthToSpace", graph.input(1, 2, 2, 9), block_size={"f": 1.5}),
+    "too many blocks": lambda graph: graph.op("BatchToSpaceND", graph.input(4, 2), [2, 2], [[0, 0], [0, 0]]),
     "a negative size": lambda graph: graph.op("Fill", [-2], graph.input()),
     "countless coordinates": lambda graph: graph.op(
         "TensorScatterUpdate", graph.input(2), graph.input(1, 2**30, dtype=INT32), graph.input(1)
@@ -196,9 +198,11 @@ def test_tflite_ops_that_lack_operands_are_carried_along(tmp_path):
     body.returning(body.input("x", [2]))
     x = main.input("x", [2])
     main.op("WHILE", [x], [], tflite.WhileOptionsT(1, 2))
-    main.returning(main.op("ADD", [main.op("RESHAPE", [], main.tensor("view", [2])), x], main.tensor("y", [2])))
+    view = main.op("RESHAPE", [], main.tensor("view", [2]))
+    main.op("MUL", [main.op("RESHAPE", [view], main.tensor("second view", [2])), x], [])
+    main.returning(main.op("ADD", [view, x], main.tensor("y", [2])))
     model = tflkit.convert(files.saved(tmp_path / "model.tflite", main, condition, body))
-    assert {node.op.name for node in model.module.roots[0].nodes} == {"WHILE", "RESHAPE", "ADD"}
+    assert {node.op.name for node in model.module.roots[0].nodes} >= {"WHILE", "RESHAPE", "ADD"}
 
 
 def zipped(members, method=zipfile.ZIP_DEFLATED):

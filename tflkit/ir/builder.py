@@ -205,8 +205,8 @@ def _bounded(type: Type) -> Type:
         if isinstance(size, Dim):
             if dims.is_unwieldy(size):
                 type = type.with_shape(dims.unknown() if other == size else other for other in type.shape)
-        elif size < 0:
-            raise ConversionError(f"its result would be {type}, which has a negative size")
+        elif size < 0 or isinstance(size, float):
+            raise ConversionError(f"its result would be {type}, which is no shape")
         else:
             elements *= size or 1
     if elements > MOST_ELEMENTS:

@@ -81,6 +81,12 @@ def _padded(x: Value, paddings: Value) -> Type:
     return x.type.with_shape(dims.unknown() if margin is None else size + margin for size, margin in pairs)
 
 
+def _block_sizes(x: Value, block: Value, margins: Value) -> list[Size]:
+    blocks = sizes_in(block)
+    require(len(blocks) < x.rank and margins.size == 2 * len(blocks), f"its blocks or margins do not fit {x.type}")
+    return blocks
+
+
 def _bitcast(x: Array, *, dtype: DType) -> Array:
     last = [] if x.dtype.itemsize == dtype.itemsize else [x.dtype.itemsize // dtype.itemsize]
     shape = x.shape[:-1] if x.dtype.itemsize < dtype.itemsize else (*x.shape, *last)
@@ -309,7 +315,7 @@ _BATCH_VERSIONS = {2: ("1.14", INT8), 3: ("2.3", lambda node: node.output.rank !
 @builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def SPACE_TO_BATCH_ND(x: Value, block: Value, paddings: Value) -> Type:
     """For ranks 3 and 4, with a block size for each axis but the first and the last."""
-    blocks = sizes_in(block)
+    blocks = _block_sizes(x, block, paddings)
     rows = zip(x.shape[1:], blocks, _margins(paddings), strict=False)
     spatial = [dims.unknown() if margin is None else (size + margin) // width for size, width, margin in rows]
     outer = [_unless_computed(size, block) for size in (x.shape[0] * dims.product(blocks), *spatial)]
@@ -318,7 +324,7 @@ def SPACE_TO_BATCH_ND(x: Value, block: Value, paddings: Value) -> Type:
 
 @builtin(since="1.6", max_rank=4, versions=_BATCH_VERSIONS, **_BLOCKS)
 def BATCH_TO_SPACE_ND(x: Value, block: Value, crops: Value) -> Type:
-    blocks = sizes_in(block)
+    blocks = _block_sizes(x, block, crops)
     rows = zip(x.shape[1:], blocks, _margins(crops), strict=False)
     spatial = [dims.unknown() if margin is None else size * width - margin for size, width, margin in rows]
     outer = [_unless_computed(size, block) for size in (x.shape[0] // dims.product(blocks), *spatial)]

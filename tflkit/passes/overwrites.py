@@ -15,7 +15,7 @@ _OVERWRITTEN_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DY
 
 def prevent_overwrites(graph: Graph) -> None:
     with Builder(graph) as builder, builder.verbatim():
-        for node in [node for node in graph.nodes if node.op.name in _OVERWRITTEN_INPUTS]:
+        for node in [node for node in graph.nodes if node.op.name in _OVERWRITTEN_INPUTS and node.outputs]:
             for x in node.inputs[: _OVERWRITTEN_INPUTS[node.op.name]]:
                 if _is_view(x) and _may_be_overwritten(x, node.output) and _has_uncounted_readers(x):
                     builder.move_to(node)
