@@ -40,28 +40,27 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the file. If that fails, whatever was at `path` is left as it was."""
         with replacing(path) as file:
+            write_module(self.module, file, strip=self._strip, progress=self._progress)
             if self._maps(user_path(path)):
-                self._let_go_of_source(Path(file.name).parent)
-            self._write(file)
-
-    def _write(self, file: BinaryIO) -> None:
-        write_module(self.module, file, strip=self._strip, progress=self._progress)
+                self._let_go_of_source(file)
 
     def _maps(self, path: Path) -> bool:
         with suppress(OSError):
             return bool(self.module.stored and self.module.stored.path and path.samefile(self.module.stored.path))
         return False
 
-    def _let_go_of_source(self, folder: Path) -> None:
-        """Move the weights to a nameless file, since Windows cannot replace a file that is mapped."""
+    def _let_go_of_source(self, written: BinaryIO) -> None:
+        """Go on from a nameless copy of the result, since Windows cannot replace a file that is mapped."""
+        from shutil import copyfileobj
         from tempfile import TemporaryFile
 
         from tflkit.flatbuffer.parser import parse
         from tflkit.flatbuffer.reader import read_module
 
         notes = self.notes
-        with TemporaryFile(dir=folder) as file:
-            self._write(file)
+        with TemporaryFile(dir=Path(written.name).parent) as file:
+            written.seek(0)
+            copyfileobj(written, file)
             file.flush()
             self.module = read_module(parse(map_file(file.fileno()), self.module.stored.name))
         self.module.roots[0].notes = notes

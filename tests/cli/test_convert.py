@@ -132,3 +132,12 @@ def test_names_cannot_steer_the_terminal():
     output = tflkit_convert("odd.pb", "--output", "\x1b[2Jx", "--input", "\x1b[2Jx=1").output
     assert "\\x1b[2Jx" in output
     assert "\x1b" not in output
+
+
+def test_converting_a_file_onto_itself_gives_the_same_bytes():
+    tflkit.convert(DIGITS).save("model.tflite")
+    calibration = DIGITS.with_name("digits_calibration.npz")
+    options = ["--target", "micro", "--quantize", "int8", "--calibration", calibration]
+    for out in ("other.tflite", "model.tflite"):
+        assert tflkit_convert("model.tflite", "-o", out, *options).exit_code == 0
+    assert Path("model.tflite").read_bytes() == Path("other.tflite").read_bytes()
