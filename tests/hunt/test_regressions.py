@@ -8,6 +8,9 @@ PROGRAMS = {
     "a transposed convolution that is smaller than its stride": """
 v1 = feed(0, ((1, 1, 1, 1), (1, 1, 1, 1)), 'float32')
 outputs = [tf.nn.conv2d_transpose(v1, const(0, (3, 3, 1, 1), 'weights'), [1, 1, 2, 1], 3, 'SAME')]""",
+    "zeros still broadcast a maximum": """
+v1 = feed(0, ((1, 1, 3), (2, 1, 3)), 'float32') * 0.0
+outputs = [tf.maximum(feed(1, ((1, 2, 1), (1, 2, 1)), 'float32'), v1), tf.minimum(v1, 1.0)]""",
     "tied weights keep their activation": """
 v1 = feed(0, ((5, 64), (5, 64)), 'float32')
 v2 = const(0, (70, 64), 'weights')

@@ -1,4 +1,4 @@
-"""Steering clear of forms that runtime 2.14 accepts but gets wrong."""
+"""Steering clear of forms that some runtime accepts but gets wrong."""
 
 from contextlib import suppress
 
@@ -41,6 +41,13 @@ def transpose_beforehand(node: Node) -> Value | None:
     return node.rebuilt(emit.move_axis(x, -1, -2), y, adj_x=False) if FAULTS[node.op](node) else None
 
 
+@rewrites(ops.MAXIMUM, ops.MINIMUM)
+def broadcast_beforehand(node: Node) -> Value | None:
+    if not FAULTS[node.op](node):
+        return None
+    return node.rebuilt(*(emit.broadcast_to(x, node.output.shape) for x in node.inputs))
+
+
 @rewrites(ops.STRIDED_SLICE)
 def start_where_it_stops(node: Node) -> Value | None:
     if not (axes := axes_stopped_at_zero(node)):
@@ -59,4 +66,11 @@ def fill_with_nothing(node: Node) -> list[Value] | None:
     return None
 
 
-RULES = (fill_with_nothing, pad_beforehand, dilate_beforehand, transpose_beforehand, start_where_it_stops)
+RULES = (
+    fill_with_nothing,
+    pad_beforehand,
+    dilate_beforehand,
+    transpose_beforehand,
+    broadcast_beforehand,
+    start_where_it_stops,
+)

@@ -94,11 +94,24 @@ def axes_stopped_at_zero(cut: Node) -> list[int]:
     return [axis for axis, stop in enumerate(end.ints()) if stop == 0 and not cut.options["end_mask"] >> axis & 1]
 
 
+def _is_widened_by_zeros(extremum: Node) -> bool:
+    """XNNPACK takes `x * 0` for a scalar bound, and forgets that it broadcasts the other operand."""
+    for bound, other in (extremum.inputs, extremum.inputs[::-1]):
+        while bound.op and bound.op.reshapes:
+            bound = bound.inputs[0]
+        is_zeros = bound.op is ops.MUL and any(isinstance(k, Const) and k.is_all(0) for k in bound.inputs)
+        if is_zeros and other.shape != extremum.output.shape and not isinstance(other, Const):
+            return True
+    return False
+
+
 FAULTS: dict[Op, Callable[[Node], bool]] = {
     ops.BATCH_MATMUL: _transposes_merged_batch,
     ops.CONV_2D: _pads_less_than_nothing,
     ops.CONV_3D: _is_dilated,
     ops.DEPTHWISE_CONV_2D: _pads_less_than_nothing,
+    ops.MAXIMUM: _is_widened_by_zeros,
+    ops.MINIMUM: _is_widened_by_zeros,
     ops.STRIDED_SLICE: lambda cut: bool(axes_stopped_at_zero(cut)),
 }
-"""Tests for the nodes that runtime 2.14 runs, with wrong results."""
+"""Tests for the nodes that some runtime runs, with wrong results."""
