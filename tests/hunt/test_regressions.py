@@ -11,6 +11,9 @@ outputs = [tf.nn.conv2d_transpose(v1, const(0, (3, 3, 1, 1), 'weights'), [1, 1, 
     "zeros still broadcast a maximum": """
 v1 = feed(0, ((1, 1, 3), (2, 1, 3)), 'float32') * 0.0
 outputs = [tf.maximum(feed(1, ((1, 2, 1), (1, 2, 1)), 'float32'), v1), tf.minimum(v1, 1.0)]""",
+    "padding around an empty tensor": """
+v1 = feed(0, ((5, 0, 6, 70), (2, 0, 6, 70)), 'float32')
+outputs = [tf.pad(v1, [[0, 0], [2, 0], [0, 0], [0, 0]], 'CONSTANT', value) for value in (0.0, 1.5)]""",
     "tied weights keep their activation": """
 v1 = feed(0, ((5, 64), (5, 64)), 'float32')
 v2 = const(0, (70, 64), 'weights')

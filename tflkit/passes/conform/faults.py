@@ -48,6 +48,12 @@ def broadcast_beforehand(node: Node) -> Value | None:
     return node.rebuilt(*(emit.broadcast_to(x, node.output.shape) for x in node.inputs))
 
 
+@rewrites(ops.PAD, ops.PADV2)
+def fill_with_padding(node: Node) -> Value | None:
+    filler = node.inputs[2] if node.op is ops.PADV2 else 0
+    return emit.full(node.output.shape, filler, node.output.dtype) if FAULTS[node.op](node) else None
+
+
 @rewrites(ops.STRIDED_SLICE)
 def start_where_it_stops(node: Node) -> Value | None:
     if not (axes := axes_stopped_at_zero(node)):
@@ -68,6 +74,7 @@ def fill_with_nothing(node: Node) -> list[Value] | None:
 
 RULES = (
     fill_with_nothing,
+    fill_with_padding,
     pad_beforehand,
     dilate_beforehand,
     transpose_beforehand,

@@ -105,6 +105,11 @@ def _is_widened_by_zeros(extremum: Node) -> bool:
     return False
 
 
+def _pads_nothing(pad: Node) -> bool:
+    """Around an empty tensor, the old kernel leaves its result unset."""
+    return 0 in pad.inputs[0].shape and None not in pad.inputs[1].entries()
+
+
 FAULTS: dict[Op, Callable[[Node], bool]] = {
     ops.BATCH_MATMUL: _transposes_merged_batch,
     ops.CONV_2D: _pads_less_than_nothing,
@@ -112,6 +117,8 @@ FAULTS: dict[Op, Callable[[Node], bool]] = {
     ops.DEPTHWISE_CONV_2D: _pads_less_than_nothing,
     ops.MAXIMUM: _is_widened_by_zeros,
     ops.MINIMUM: _is_widened_by_zeros,
+    ops.PAD: _pads_nothing,
+    ops.PADV2: _pads_nothing,
     ops.STRIDED_SLICE: lambda cut: bool(axes_stopped_at_zero(cut)),
 }
 """Tests for the nodes that some runtime runs, with wrong results."""
