@@ -5,7 +5,7 @@ import tflkit
 from tests.support.graphs import build, finished, floats, integers, optimized_ops
 from tests.support.runtimes import assert_close, run
 from tflkit import emit, ops, passes
-from tflkit.ir import Const
+from tflkit.ir import Const, builder
 from tflkit.ir.dtypes import FLOAT32
 
 IMAGE = floats(2, 6, 6, 4)
@@ -165,3 +165,14 @@ def test_packed_weights_stay_packed(unpack):
 
 def unpack_with_folding(unpack, packed):
     return build(lambda: unpack(Const(packed))).roots[0].outputs[0].array
+
+
+def test_a_layer_keeps_its_name_through_fusion():
+    def block(x):
+        builder.current().source_name = "conv"
+        y = conv(x)
+        builder.current().source_name = "norm"
+        return ops.RELU(y * K + K)
+
+    [node] = finished(build(block, IMAGE), *passes.OPTIMIZATIONS).module.roots[0].nodes
+    assert node.name == "conv"

@@ -114,7 +114,9 @@ class Builder:
                 known = None
             if known and not any(element is None for array in known for element in array.flat):
                 return [as_value(array, type.dtype) for array, type in zip(known, types, strict=True)]
-        node = self._add_node(op, [self.tensor(value) for value in inputs], options, types)
+        # A layer that absorbs its neighbours is still known by its own name.
+        name = like.name if like and op.weight_axis is not None else self.source_name
+        node = self._add_node(op, [self.tensor(value) for value in inputs], options, types, name)
         for value, array in zip(node.outputs, known or (), strict=False):
             value.known = array
         return node.outputs
@@ -156,10 +158,12 @@ class Builder:
         with self.verbatim():
             return NOTATION["sizes"](sizes)
 
-    def _add_node(self, op: Op, inputs: list[Value], options: Mapping[str, Any], types: Sequence[Type]) -> Node:
+    def _add_node(
+        self, op: Op, inputs: list[Value], options: Mapping[str, Any], types: Sequence[Type], name: str
+    ) -> Node:
         position = self._anchor.position if self._anchor else len(self.graph.nodes)
-        node = graphs.Node(op, inputs, options, self.source_name, position)
-        node.outputs = tuple(Value(type, self.source_name, self.graph, node) for type in types)
+        node = graphs.Node(op, inputs, options, name, position)
+        node.outputs = tuple(Value(type, name, self.graph, node) for type in types)
         self.graph.nodes[node] = None
         self.created.append(node)
         for value in node.outputs:
