@@ -140,8 +140,9 @@ def test_array_ops(name, unknown):
 @pytest.mark.parametrize("pool", [tf.nn.max_pool, tf.nn.avg_pool])
 @pytest.mark.parametrize(("window", "strides"), [((2, 2), (2, 2)), ((3, 4), (2, 1)), ((2, 3, 2), (1, 2, 2))])
 def test_pools(window, strides, pool, padding, unknown):
-    with_ties = integers(2, *(7, 6, 5)[: len(window)], 3, low=-2, high=2, dtype=np.float32)
-    check(gradients(lambda x: pool(x, window, strides, padding)), with_ties, unknown=unknown)
+    # TensorFlow's own kernels disagree about ties in three dimensions.
+    x = integers(2, 7, 6, 3, low=-2, high=2, dtype=np.float32) if len(window) == 2 else floats(2, 7, 6, 5, 3)
+    check(gradients(lambda x: pool(x, window, strides, padding)), x, unknown=unknown)
 
 
 def test_other_pool_forms():
