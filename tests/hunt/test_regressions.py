@@ -49,6 +49,11 @@ outputs = [feed(0, ((8, 0, 8), (5, 0, 8)), 'float32') + 100.0 + const(0, (0, 8),
     "empty tensors with unknown sizes reach no kernel": """
 v1 = feed(0, ((3, 1, 0), (1, 4, 0)), 'float32')
 outputs = [tf.nn.log_softmax(v1), tf.linalg.matrix_transpose(tf.cast(v1, tf.int32))]""",
+    "a computed size that comes to -1 means the rest": """
+v1 = feed(0, ((4, 6), (7, 6)), 'float32')
+v2 = 2 * tf.shape(v1)[0] - 9
+v3 = tf.reshape(v1, [tf.shape(feed(1, ((3,), (14,)), 'float32'))[0] - tf.shape(v1)[0], 3, 2])
+outputs = [tf.shape(y) for y in (tf.slice(v1, [0, 0], [v2, 6]), tf.split(v1, [v2, 2])[0], v3)]""",
     "float16 survives a delegate that is taken back": """
 v1 = feed(0, ((2, 8, 8), (2, 8, 8)), 'uint8')
 v2 = feed(0, ((3, 2), (3, 2)), 'float32')

@@ -150,6 +150,15 @@ def may_equal(a: Size, b: Size) -> bool:
     return a == b or isinstance(a, Dim) or isinstance(b, Dim)
 
 
+def may_be_negative(size: Size) -> bool:
+    """False only if no sizes of the model's inputs make it so."""
+
+    def subtracts(terms: Terms) -> bool:
+        return any(m < 0 or any(any(map(subtracts, atom.operands)) for atom in atoms) for atoms, m in terms)
+
+    return subtracts(_terms(size))
+
+
 def unify(sizes: Iterable[Size]) -> Size:
     """The most telling of several sizes that have to be equal."""
     sizes = list(sizes)

@@ -13,6 +13,7 @@ from tflkit.ops.registry import (
     in_range,
     input_is,
     input_named,
+    may_mean_rest,
     only_input,
     option_set,
     rank_above,
@@ -88,10 +89,10 @@ def _scatter(indices: Array, updates: Array, shape: Array) -> Array:
 def SLICE(x: Value, begin: Value, size: Value) -> Type:
     shape: list[Size] = []
     for whole, start, length in zip(x.shape, begin.entries(), size.entries(), strict=True):
-        if length is None or (start is None and length == -1):
+        room = whole - (start or 0)
+        if length is None or (start is None and length == -1) or (may_mean_rest(length) and length != room):
             shape.append(dims.unknown())
             continue
-        room = whole - (start or 0)
         shape.append(room if length == -1 else length)
         spare = room - shape[-1]
         require(not isinstance(spare, int) or spare >= 0, f"a slice reaches outside {x.type}")

@@ -59,6 +59,11 @@ def sizes_in(vector: Value) -> list[Size]:
     return [dims.unknown() if entry is None else entry for entry in vector.entries()]
 
 
+def may_mean_rest(size: Size | None) -> bool:
+    """Whether a computed size could come to -1, which some ops read as "all that is left"."""
+    return isinstance(size, dims.Dim) and dims.may_be_negative(size)
+
+
 def replaced(shape: Sequence[Size], axis: int, *sizes: Size) -> tuple[Size, ...]:
     """`shape` with `sizes` in the place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -31,6 +31,7 @@ from tflkit.ops.registry import (
     builtin,
     common_dtype,
     input_named,
+    may_mean_rest,
     only_input,
     option_set,
     rank_above,
@@ -64,6 +65,12 @@ def reshaped(x: Value, shape: Value) -> tuple[Size, ...]:
         whole = dims.product(size for size in x.shape if size != 0) if 0 in sizes else x.size
         rest = dims.product(size for size in sizes if size not in (0, -1))
         sizes[sizes.index(-1)] = _unless_computed(whole // rest, shape)
+    elif dims.product(sizes) != x.size:
+        others = dims.product(size for size in sizes if not may_mean_rest(size))
+        doubtful = [axis for axis, size in enumerate(sizes) if may_mean_rest(size)]
+        for axis in doubtful:
+            is_settled = len(doubtful) == 1 and isinstance(others, int) and others > 0
+            sizes[axis] = x.size // others if is_settled else dims.unknown()
     if not dims.may_equal(dims.product(sizes), x.size) or any(size < 0 for size in sizes if isinstance(size, int)):
         raise ConversionError(f"{x.type} cannot be reshaped to {shape.entries()}")
     return tuple(sizes)
@@ -219,6 +226,8 @@ def SPLIT_V(x: Value, sizes: Value, axis: Value, *, num_splits: int) -> list[Typ
         return [x.type.with_shape(dims.unknown() for _ in x.shape) for _ in range(num_splits)]
     along, lengths = x.axis(axis.item()), sizes_in(sizes)
     rest = _unless_computed(x.shape[along] - sum(length for length in lengths if length != -1), sizes)
+    if -1 not in lengths and rest != 0:
+        lengths = [dims.unknown() if may_mean_rest(length) else length for length in lengths]
     return [x.type.with_shape(replaced(x.shape, along, rest if length == -1 else length)) for length in lengths]
 
 
