@@ -49,6 +49,23 @@ def test_fused_product(steps, extras, rest):
     check(function, floats(2, 3), unknown=(0,), reference=lambda x: rest(x @ weights.T))
 
 
+@pytest.mark.parametrize(
+    ("name", "convolve", "x", "filters"),
+    [
+        ("_FusedConv3D", tf.nn.conv3d, floats(2, 3, 5, 4, 2), floats(2, 3, 3, 2, 4)),
+        ("_FusedDepthwiseConv2dNative", tf.nn.depthwise_conv2d, floats(2, 5, 4, 2), floats(3, 3, 2, 2)),
+    ],
+)
+def test_other_fused_convolutions(name, convolve, x, filters):
+    steps, extras, rest = STEPS[1]
+    options = {"strides": [1] * x.ndim, "padding": "SAME"}
+    check(
+        lambda x: internal(name, input=x, filter=filters, args=extras, fused_ops=steps, **options),
+        x,
+        reference=lambda x: rest(convolve(x, filters, **options)),
+    )
+
+
 def test_fused_batch_norm():
     def function(x):
         statistics = dict(zip(["scale", "offset", "mean", "variance"], STATISTICS, strict=True))

@@ -14,6 +14,11 @@ DRAWS = 20_000
 SEEDS = {"seed": 3, "seed2": 4}
 
 
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    tf.random.set_seed(None)  # one that another test has set would seed every op
+
+
 def samples(function, *inputs, unknown=()):
     model = convert_function(function, *inputs, unknown=unknown)
     return [results[0] for results in run_everywhere(model, *inputs).values()]

@@ -6,7 +6,7 @@ import tf_keras
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from tests.support.graphs import floats
-from tests.support.oracle import check, convert_traced, trace
+from tests.support.oracle import call, check, convert_traced, trace
 from tests.support.runtimes import assert_close, run_everywhere
 
 LAYERS = {
@@ -63,20 +63,18 @@ def test_gru_block_cell():
 
 
 @pytest.mark.parametrize(("mode", "gates"), [("lstm", 4), ("gru", 3), ("rnn_tanh", 1)])
-@pytest.mark.parametrize("lengths", [None, [5, 2]])
-def test_cudnn_stack_against_keras(mode, gates, lengths):
+@pytest.mark.parametrize(("op", "lengths"), [("CudnnRNN", None), ("CudnnRNNV2", None), ("CudnnRNNV3", [5, 2])])
+def test_cudnn_stack_against_keras(mode, gates, op, lengths):
     """TensorFlow has no kernel for these on a CPU."""
     shapes = [(gates * 4, columns) for depth in (3, 3, 8, 8) for columns in (depth, 4)]
     matrices = [floats(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
     biases = [floats(gates * 4, seed=seed) for seed in range(8)]
-    parameters = np.concatenate([part.ravel() for part in (*matrices, *biases)])
 
     def function(xs, states):
-        operands = {"input": xs, "input_h": states, "input_c": -states, "params": parameters}
         options = {"rnn_mode": mode, "direction": "bidirectional"}
-        if lengths:
-            return tf.raw_ops.CudnnRNNV3(**operands, sequence_lengths=lengths, **options)[:2]
-        return tf.raw_ops.CudnnRNN(**operands, **options)[:2]
+        parts = ([part for whole in wholes for part in np.split(whole, gates)] for wholes in (matrices, biases))
+        parameters = call("CudnnRNNCanonicalToParams" + ("V2" if lengths else ""), 2, 4, 3, *parts, **options)
+        return call(op, xs, states, -states, parameters, *([lengths] if lengths else []), **options)[:2]
 
     def run_layer(index, xs, state):
         kind = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "SimpleRNN"}[mode]

@@ -104,8 +104,12 @@ def test_scatters(tmp_path):
             rows = [2, 0] if kind == "update" else [len(kind) % 2, ord(kind[1]) % 4]
             getattr(table, f"scatter_{kind}")(tf.IndexedSlices(x + ord(kind[2]) / 50, rows))
         table.scatter_nd_add([[3, 1], [3, 1]], x[0])
+        for row, kind in enumerate(("update", "sub", "min", "max")):
+            getattr(table, f"scatter_nd_{kind}")([[row]], x[1:] * x[0])
         table[1:3, 0].assign(x[1])
-        return table + table.gather_nd([[0]])
+        tf.raw_ops.DisableCopyOnRead(resource=table.handle)
+        size = tf.raw_ops.VariableShape(input=table.handle)[0] + tf.cast(table.is_initialized(), tf.int32)
+        return table + table.gather_nd([[0]]) * table.sparse_read(2) * tf.cast(size, tf.float32)
 
     check(tmp_path, table, function, floats(2, 2), floats(2, 2, seed=1))
 

@@ -40,6 +40,16 @@ def test_dot(dtype, result):
     check_compiled(lambda x, y: xla.dot_general(x, y, numbers, preferred_element_type=result), x, y)
 
 
+def test_older_products():
+    numbers = xla_data_pb2.DotDimensionNumbers(lhs_contracting_dimensions=[0], rhs_contracting_dimensions=[0])
+
+    def function(x):
+        dot = gen_xla_ops.xla_dot(x, -x, numbers.SerializeToString(), b"")
+        return dot, gen_xla_ops.xla_einsum(x, gen_xla_ops.xla_sharding(x), "ab,cb->ca")
+
+    check_compiled(function, floats(4, 3))
+
+
 @pytest.mark.parametrize("groups", [1, 2])
 def test_convolution(groups):
     numbers = xla_data_pb2.ConvolutionDimensionNumbers(
@@ -56,7 +66,7 @@ def test_convolution(groups):
     filters = floats(6, 4 // groups, 3, 2)
 
     def function(x):
-        return xla.conv(x, filters, [2, 1], [[1, 2], [-1, 0]], [2, 1], [1, 2], numbers, groups)
+        return xla.conv(x, filters, [2, 1], [[1, 2], [-1, 0]], [2, 1], [1, 2], numbers, groups, use_v2=groups > 1)
 
     check_compiled(function, floats(2, 4, 7, 5), unknown=(0,))
 

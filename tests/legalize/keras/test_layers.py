@@ -15,6 +15,8 @@ FIRST = {"data_format": "channels_first"}
 ACTIVATIONS = "elu exponential gelu hard_sigmoid linear mish relu selu sigmoid softmax softplus softsign swish tanh"
 NEW_ACTIVATIONS = """celu glu hard_shrink hard_silu hard_tanh leaky_relu log_sigmoid log_softmax relu6 soft_shrink
     sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink"""
+NEW_AUGMENTATIONS = """ColorDegeneration ElasticTransform Erasing GaussianBlur Grayscale Hue Invert Perspective
+    Saturation Sharpness Shear"""
 
 LAYERS = {
     "dense": (LINES, lambda L: [L.Dense(3, "relu"), L.Dense(2, use_bias=False), L.Identity(), L.Masking(0.5)]),
@@ -54,6 +56,8 @@ LAYERS = {
             L.ActivityRegularization(0.1),
         ],
     ),
+    "dropout 1d": (LINES, lambda L: [L.SpatialDropout1D(0.5)]),
+    "dropout 3d": (VOLUMES, lambda L: [L.SpatialDropout3D(0.5)]),
     "spectral@3": (ROWS, lambda L: [L.SpectralNormalization(L.Dense(3))]),
     "conv1d": (
         LINES,
@@ -128,6 +132,12 @@ LAYERS = {
             L.AdaptiveAveragePooling2D((1, 2)),
         ],
     ),
+    "adaptive pools 1d@3": (LINES, lambda L: [L.AdaptiveAveragePooling1D(3), L.AdaptiveMaxPooling1D(4)]),
+    "adaptive pools 3d@3": (
+        VOLUMES,
+        lambda L: [L.AdaptiveAveragePooling3D((2, 3, 4)), L.AdaptiveMaxPooling3D((3, 2, 4))],
+    ),
+    "synchronized norm@2": (IMAGES, lambda L: [L.experimental.SyncBatchNormalization()]),
     "norms": (
         IMAGES,
         lambda L: [
@@ -219,10 +229,17 @@ def test_layer(K, case):
 
 @both_versions
 def test_augmentation_vanishes(K):
-    L = K.layers
-    layers = [L.RandomFlip(), L.RandomRotation(0.2), L.RandomZoom(0.2), L.RandomContrast(0.2), L.RandomBrightness(0.2)]
-    model = K.Sequential([K.Input(IMAGES.shape[1:]), *layers, L.ReLU()])
-    assert op_names(check_model(model, IMAGES, formats=["keras"])) == ["RELU"]
+    L, photos = K.layers, floats(2, 8, 6, 3)
+    layers = [L.RandomFlip(), L.RandomTranslation(0.2, 0.2)]
+    layers += [getattr(L, f"Random{name}")(0.2) for name in ("Rotation", "Zoom", "Contrast", "Brightness")]
+    if K is keras:
+        layers += [getattr(L, name)() for name in ("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment")]
+        layers += [getattr(L, f"Random{name}")(0.2) for name in NEW_AUGMENTATIONS.split()]
+        layers += [L.RandomColorJitter(hue_factor=0.2), L.RandomPosterization(4)]
+    else:
+        layers += [L.RandomHeight(0.2), L.RandomWidth(0.2)]
+    model = K.Sequential([K.Input(photos.shape[1:]), *layers, L.ReLU()])
+    assert op_names(check_model(model, photos, formats=["keras"])) == ["RELU"]
 
 
 @both_versions

@@ -105,6 +105,11 @@ KERAS_OPS = {
         ),
         *(o.log2(o.abs(x)), o.log10(o.abs(x)), o.exp2(x), o.trunc(x * 3), o.one_hot(n + 3, 7), o.logical_xor(n, x > 0)),
     ],
+    "others": lambda x, y, n: [
+        *(o.amax(x, 1), o.amin(x, 2), o.logical_or(n, x > 0), keras.src.activations.activations.Mish()(x)),
+        *(keras.src.ops.numpy.Array("float32")(n), o.convert_to_tensor(x, "float32"), o.slice(x, (0, 1, 2), (2, 2, 3))),
+        o.broadcast_to(x[:1, :, :1], (3, 4, 2)),
+    ],
     "products": lambda x, y, n: [
         x @ o.swapaxes(y, 1, 2),
         o.matmul(x, X[0, 0]),
@@ -248,6 +253,7 @@ def test_keras_image_ops():
                 o.average_pool(x, 3, 1, "same"),
             ),
             *(o.image.resize(x, (4, 9)), o.depth_to_space(x, 2), o.dot_product_attention(x, x, x, is_causal=True)),
+            o.space_to_depth(x, 2),
         ],
         IMAGES,
     )

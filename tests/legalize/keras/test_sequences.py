@@ -3,6 +3,7 @@
 import h5py
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
@@ -121,8 +122,9 @@ def test_encoder_and_decoder_of_unknown_length(K):
 
 
 @both_versions
-def test_convolutional_lstm(K):
-    check(K, K.layers.ConvLSTM2D(2, 3, 2, "same", **ALL), floats(2, 3, 6, 5, 2))
+@pytest.mark.parametrize("sides", [(6,), (6, 5), (4, 3, 5)])
+def test_convolutional_lstm(K, sides):
+    check(K, getattr(K.layers, f"ConvLSTM{len(sides)}D")(2, 3, 2, "same", **ALL), floats(2, 3, *sides, 2))
 
 
 def test_masks_pass_through_recurrent_layers_of_keras_before_3_16(tmp_path):
@@ -144,7 +146,13 @@ def test_cudnn_layers(tmp_path):
 
 
 def test_cell_as_a_layer():
-    check(keras, lambda x, h, c: tf.nest.flatten(keras.layers.LSTMCell(4)(x, [h, c])), X[:, 0], X[:, 1], X[:, 2])
+    def stepped(x, h, c):
+        L = keras.layers
+        stack = L.StackedRNNCells([L.GRUCell(4), L.SimpleRNNCell(4)])
+        steps = [L.LSTMCell(4)(x, [h, c]), L.GRUCell(4)(x, [h]), L.SimpleRNNCell(4)(x, [h]), stack(x, [h, c])]
+        return tf.nest.flatten(steps)
+
+    check(keras, stepped, X[:, 0], X[:, 1], X[:, 2])
 
 
 @both_versions

@@ -105,7 +105,11 @@ def _finish(site: Site, y: Value, activation: Any, data_format: str | None, kern
 
 
 @lowers_layer(
-    *ranked("Conv{}D"), *ranked("DepthwiseConv{}D"), *ranked("SeparableConv{}D"), ignores=_IMPLIED, floating=True
+    *ranked("Conv{}D"),
+    *ranked("DepthwiseConv{}D", (1, 2)),
+    *ranked("SeparableConv{}D", (1, 2)),
+    ignores=_IMPLIED,
+    floating=True,
 )
 def convolution(
     x: Value,
