@@ -239,7 +239,10 @@ def as_value(operand: Operand, dtype: DType | None = None) -> Value:
         dtype = INT32 if array.dtype.kind == "i" or not array.size else FLOAT32 if array.dtype.kind == "f" else None
     if dtype == STRING and array.size and array.dtype.kind in "biufc":
         raise ConversionError("it takes numbers, not strings")
-    return Const(array if dtype is None else array.astype(dtype, copy=False))
+    array = array if dtype is None else array.astype(dtype, copy=False)
+    if array.dtype == STRING and not all(isinstance(element, bytes | str) for element in array.flat):
+        raise ConversionError("it is given something that is no tensor")
+    return Const(array)
 
 
 def normalized_axis(axis: int, rank: int) -> int:

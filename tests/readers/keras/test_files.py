@@ -187,6 +187,27 @@ def test_no_garbled_config_escapes_as_another_error(K, tmp_path):
     assert refused > 20
 
 
+@pytest.mark.parametrize("scheme", [3, {}, {"config": []}])
+def test_a_garbled_quantizing_wrapper(model, scheme, tmp_path):
+    def wrap(config):
+        layers = config["config"]["layers"]
+        settings = {"name": "wide", "trainable": True, "layer": layers[1], "quantize_config": scheme}
+        layers[1] = {"class_name": "QuantizeWrapperV2", "config": settings}
+
+    with pytest.raises(tflkit.SourceError, match="malformed"):
+        tflkit.convert(edit_config(saved(model, tmp_path / "a.h5"), wrap))
+
+
+def test_an_argument_that_is_no_tensor(tmp_path):
+    def garble(config):
+        config["config"]["layers"][1]["inbound_nodes"][0]["args"] = [{"some": "thing"}]
+
+    x = keras.Input((80,))
+    path = saved(keras.Model(x, [x, *keras.ops.top_k(x, 2)]), tmp_path / "a.h5")
+    with pytest.raises(tflkit.ConversionError, match="no tensor"):
+        tflkit.convert(edit_config(path, garble))
+
+
 def test_deep_nesting_is_refused(model, tmp_path):
     def nest(config):
         for _ in range(40):

@@ -9,6 +9,7 @@ import numpy as np
 from tflkit.errors import SourceError
 from tflkit.ir.dtypes import dtype_named
 from tflkit.readers.keras.records import Call, Layer, Link, Network, damaged, leaves, mapped
+from tflkit.readers.keras.roles import roles_of
 
 DEEPEST_MODEL = 32
 MOST_CALLS = 1_000_000  # counted after nested models are inlined
@@ -30,6 +31,8 @@ _MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 def read_config(text: str | bytes, version: tuple[int, int]) -> Layer:
     try:
         root = read_layer(json.loads(text, object_hook=_decoded), version)
+        for layer in root.walk():
+            roles_of(layer)  # the readers of weights rely on the settings that this reads
     except RecursionError:
         raise _too_deep() from None
     except _MALFORMED as error:
