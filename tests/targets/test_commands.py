@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.schema_py_generated import Model
 
 import tflkit
 from tests.execution.test_running import invoke, saved
@@ -30,6 +31,23 @@ def test_an_unknown_batch_becomes_1_where_shapes_must_be_fixed(network, tmp_path
 def test_another_unknown_size_is_the_user_s_to_give():
     with pytest.raises(tflkit.UsageError, match="--input x0=1,N"):
         convert_function(tf.tanh, X, unknown=True, target="micro")
+
+
+@needs_device_tools
+def test_a_file_with_an_unknown_batch_runs_on_a_microcontroller_at_its_default():
+    model = convert_function(lambda x: tf.tanh(x @ X.T), X, unknown=(0,))
+    [outcome] = on_micro(Call(model, (X[:1],), tflkit.assess(model, "micro").arena.total))
+    assert_close(outcome.outputs, run(model, X[:1]))
+
+
+def test_defaults_that_do_not_fit_each_other_do_not_load(tmp_path):
+    model = convert_function(lambda x: tf.tanh(tf.concat([x, x], 0)), X, unknown=(0,))
+    assert tflkit.assess(model, "micro").loads
+    content = bytearray(bytes(model))
+    graph = Model.GetRootAs(content).Subgraphs(0)
+    graph.Tensors(graph.Outputs(0)).ShapeAsNumpy()[0] = 1  # as TFLiteConverter writes every unknown size
+    (tmp_path / "model.tflite").write_bytes(content)
+    assert "must be fixed" in str(tflkit.assess(tmp_path / "model.tflite", "micro"))
 
 
 def test_a_model_that_cannot_load_is_refused():
