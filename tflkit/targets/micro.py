@@ -85,9 +85,10 @@ _OPS = {
     "SLICE": [_SLICEABLE],
     "STRIDED_SLICE": [_SLICEABLE, constant("bounds", 1, 2, 3)],
     **each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL", types(BOOL)),
-    **each("BROADCAST_TO RESHAPE REVERSE_V2", constant("parameters", 1)),
+    **each("BROADCAST_TO REVERSE_V2", constant("parameters", 1)),
     **each("ASSIGN_VARIABLE BROADCAST_ARGS CALL_ONCE EMBEDDING_LOOKUP IF READ_VARIABLE SHAPE SQUEEZE VAR_HANDLE WHILE"),
     **each(" ".join(CUSTOM_OPS)),
+    "RESHAPE": [],  # it goes by the stored shape of the result
     "CAST": [
         types(FLOAT32, INT8, INT16, INT32, UINT32, BOOL),
         types(FLOAT32, INT8, INT16, INT32, UINT32, of=lambda node: node.outputs),
