@@ -10,12 +10,18 @@ from tests.support.runtimes import assert_close, op_names, run, runtime_of
 from tests.targets.fitting import fitted
 from tests.targets.single_ops import SLIDE, single
 from tflkit import emit, ops, passes
-from tflkit.ir import Quantization, Type, builder
-from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32
+from tflkit.ir import Quantization, Type, Value, builder
+from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from tflkit.targets.destination import Destination
 
 X, ROWS, IMAGE, FLAT = floats(2, 3, 4), floats(3, 4), floats(1, 4, 6, 4), floats(2, 24)
 IDS = integers(2, 3, low=0, high=3)
+RIM = [[0, 0], [1, 1], [1, 1], [0, 0]]
+WINDOW = {"filter_height": 3, "filter_width": 3, "stride_h": 1, "stride_w": 1, "padding": "VALID"}
+
+
+def convolved(x):
+    return ops.CONV_2D(x, floats(4, 3, 3, x.shape[3]), floats(4), stride_h=1, stride_w=1, padding="VALID")
 
 
 def with_five_axes(function):
@@ -28,7 +34,7 @@ def upsampled(x, **options):
     )
 
 
-# Of these, the accelerator takes the node as it is, and gets it wrong.
+# Of these, the accelerator takes the node as it is, and gets it wrong or crashes.
 GPU_FAULTS = {
     "pad": (lambda x: emit.pad(x, [[1, 0], [0, 1], [0, 0]]), X),
     "cumsum": (lambda x: ops.CUMSUM(x, 0, exclusive=True, reverse=True), ROWS),
@@ -38,12 +44,40 @@ GPU_FAULTS = {
     "transposed convolution": (upsampled, floats(1, 3, 3, 4)),
     "split and join": (lambda x: emit.concat(emit.split(x, 4, 1), 0), ROWS),
     "widened layer": (lambda x: ops.FULLY_CONNECTED(x, floats(1, 4), None) + floats(2), floats(1, 4)),
+    "reshaped and widened": (
+        lambda x: ops.RESHAPE(ops.FULLY_CONNECTED(x, floats(1, 4), None), [3, 1, 1]) * floats(2),
+        ROWS,
+    ),
     "integer constant": (lambda x: x + np.int32([1, 20, 300]), IDS),
     "integers first": (lambda x: np.int32([[1, 20, 300]]) - x, IDS),
     "computed weights": (lambda x, w: ops.FULLY_CONNECTED(x, w, floats(2)), ROWS, floats(2, 4)),
     "update": (ops.DYNAMIC_UPDATE_SLICE, ROWS, floats(1, 2), np.int32([2, 1])),
     "one hot": (lambda i: ops.ONE_HOT(i, 4, 1.0, 0.0, axis=-1), IDS[None]),
     "select": (lambda x, y: emit.where(y > 0, x, 1.0), X, floats(3, 1)),
+    "zeros, then a maximum": (lambda x: ops.MAX_POOL_2D(ops.PAD(x - 3, RIM), **WINDOW), IMAGE),
+    "zeros, then a mean": (lambda x: ops.AVERAGE_POOL_2D(ops.PAD(x, RIM), **WINDOW), IMAGE),
+    "twos, then a layer": (lambda x: convolved(ops.PADV2(x, RIM, 2.0)), IMAGE),
+    "a layer's result that is kept": (lambda x: (lambda y: [y, y * 3])(convolved(x)), IMAGE),
+    "a layer's input that is kept": (lambda x: (lambda y: [y, convolved(y)])(x * floats(4)), IMAGE),
+    "logarithm, then a layer": (lambda x: convolved(ops.LOG(ops.ABS(x)) + 1), floats(1, 4, 4, 3)),
+    "quotient, then a sum": (lambda x: ops.SUM(x / np.float32([1, 2, 4]), [1]), floats(2, 3)),
+    "largest of negatives": (lambda x: ops.ARG_MAX(x, -1, output_type=INT32), floats(2, 5) - 9),
+    "best of five": (lambda x: ops.TOPK_V2.results(x, 5), floats(1, 5) - 2),
+    "powers": (lambda x: [ops.POW(x, 9.0), ops.POW(x, 0.0), ops.POW(x, -1.0)], np.float32([[-1.5, 1.25, -1, 0.5]])),
+    "computed powers": (ops.POW, np.float32([[-2, -2, 0, 0, 3]]), np.float32([[3, -2, 0, 2, 0.5]])),
+    "multiplied channels": (
+        lambda x: ops.DEPTHWISE_CONV_2D(x, floats(1, 1, 1, 8), floats(8), **SLIDE, depth_multiplier=2),
+        IMAGE,
+    ),
+    "wrapping": (lambda i: [emit.cast(i * 150 - 140, dtype) for dtype in (INT8, UINT8)], IDS),
+    "integer pad": (lambda i: ops.PADV2(i, RIM, 7), integers(1, 2, 3, 2)),
+    "infinite pad": (lambda x: ops.LOGISTIC(ops.PADV2(x, RIM, -np.inf)), IMAGE),
+    "parts that meet": (lambda x: ops.GELU(ops.MINIMUM(*emit.split(x * 2, 2, -1))), FLAT),
+    "first truth": (lambda x: ops.ARG_MAX(x > 1, 0, output_type=INT32), np.float32([[0, 2], [2, 0], [0, 0]])),
+    "negative axis": (lambda x: ops.CUMSUM(x, -1), IMAGE),
+    "one choice": (lambda x: ops.SELECT_V2(x > 0, x, x), X),
+    "one part": (lambda x: emit.stack([x, x], 1), X),
+    "bytes": (lambda x, b: ops.SELECT_V2(x > 0, b, np.int8([1, -2, 3, 4])), floats(4), np.int8([5, -6, 7, 8])),
 }
 GPU_REFUSALS = {
     "gather": (lambda i: ops.GATHER(ROWS, i), IDS),
@@ -61,6 +95,7 @@ GPU_REFUSALS = {
     "l2": (ops.L2_NORMALIZATION, X),
     "smallest": (lambda x: ops.ARG_MIN(x, 1, output_type=INT32), X),
     "scalar": (lambda x: x - emit.mean(x), X),
+    "integer sums": (lambda i: ops.CUMSUM(i * 3001, 1), integers(2, 7, low=0, high=9)),
     "one slope": (lambda x: ops.PRELU(x, [0.25]), X),
     "blocks": (lambda x: ops.SPACE_TO_BATCH_ND(x, [2, 2], [[0, 0], [0, 0]]), IMAGE),
     "5 axes, transposed": (with_five_axes(lambda x: ops.TRANSPOSE(x, [4, 2, 0, 3, 1])), FLAT),
@@ -77,6 +112,10 @@ MICRO = {
     "any": (lambda x: ops.REDUCE_ANY(x > 1, [1]), X),
     "truth": (lambda i: emit.cast(i, BOOL), IDS),
     "integers": (lambda i: [ops.ABS(i - 1), -i, ops.SQUARED_DIFFERENCE(i, 5)], IDS),
+    "integer sums": (
+        lambda i: [ops.CUMSUM(i, -1), ops.CUMSUM(i, 0, exclusive=True, reverse=True), ops.SUM(i, [0, -1])],
+        integers(3, 2, 7),
+    ),
     "5 axes": (with_five_axes(lambda x: x[:, :, ::2, :, 1:]), FLAT),
 }
 OLD_RUNTIMES = {
@@ -127,24 +166,52 @@ def together(cases):
 
     def function(*tensors):
         remaining = iter(tensors)
-        return [case(*(next(remaining) for _ in own)) for case, *own in cases.values()]
+        results = [case(*(next(remaining) for _ in own)) for case, *own in cases.values()]
+        return [part for result in results for part in ([result] if isinstance(result, Value) else result)]
 
     return function, inputs
 
 
 @needs_gpu
-def test_the_real_gpu_computes_the_forms_but_not_the_faults():
+def test_the_real_gpu_computes_the_forms():
     function, inputs = together(GPU_FAULTS | GPU_REFUSALS)
-    faulty, faulty_inputs = together(GPU_FAULTS)
-    calls = [
-        Call(fitted(function, *inputs, target="gpu"), inputs),
-        Call(finished(build(faulty, *faulty_inputs)), faulty_inputs),
-    ]
-    fixed, unfixed = on_gpu(*calls)
-    assert fixed.outputs, fixed.log
-    assert_close(fixed.outputs, answers(function, *inputs), tolerance=1e-2)
-    results = zip(GPU_FAULTS, unfixed.outputs, answers(faulty, *faulty_inputs), strict=True)
-    assert [name for name, got, want in results if np.allclose(got, want, atol=0.02)] == []
+    [outcome] = on_gpu(Call(fitted(function, *inputs, target="gpu"), inputs))
+    assert outcome.outputs, outcome.log
+    assert_close(outcome.outputs, answers(function, *inputs), tolerance=1e-2)
+
+
+@needs_gpu
+def test_the_real_gpu_has_the_faults():
+    outcomes = on_gpu(*(Call(finished(build(*case)), case[1:]) for case in GPU_FAULTS.values()))
+    for (name, case), outcome in zip(GPU_FAULTS.items(), outcomes, strict=True):
+        assert not outcome.refused, name
+        if outcome.outputs:
+            pairs = zip(outcome.outputs, answers(*case), strict=True)
+            assert not all(np.allclose(got, want, atol=0.02) for got, want in pairs), name
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: ops.MAX_POOL_2D(ops.PAD(ops.RELU(x), RIM), **WINDOW), IMAGE),
+        (lambda x: convolved(ops.PAD(x, RIM)), IMAGE),
+        (lambda x: convolved(ops.LOG(ops.ABS(x) + 0.01)), floats(1, 4, 4, 3)),
+        (lambda x: convolved(ops.LOG(ops.ABS(x))), IMAGE),
+        (lambda x: (lambda y: y + convolved(ops.PAD(y, RIM)))(x * floats(4)), IMAGE),
+        (lambda x: emit.cast(ops.ARG_MAX(x, 3, output_type=INT32), UINT8), IMAGE),
+        (lambda x: [ops.POW(x, 3.0), ops.POW(ops.ABS(x), 4.0)], X),
+    ],
+)
+def test_what_only_resembles_a_fault_stays(function, x):
+    original = finished(build(function, x))
+    assert not tflkit.assess(original, "gpu").faults
+    assert op_names(fitted(function, x, target="gpu")) == op_names(original)
+
+
+@pytest.mark.parametrize("target", ["gpu", "micro"])
+def test_empty_tensors_are_refused(target):
+    with pytest.raises(tflkit.ConversionError, match="no empty tensors"):
+        fitted(lambda x: x, floats(0, 3), target=target)
 
 
 @needs_device_tools

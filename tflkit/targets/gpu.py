@@ -1,10 +1,13 @@
 """LiteRT's GPU accelerator."""
 
+from dataclasses import replace
+
 from tflkit import ops
 from tflkit.ir import DType, Node, State, Value, dims
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
-from tflkit.targets.gpu_faults import FAULTS
+from tflkit.targets.gpu_faults import faults
 from tflkit.targets.target import (
+    NOT_EMPTY,
     Limit,
     Target,
     constant,
@@ -107,7 +110,7 @@ _OPS = {
     **each("SELECT SELECT_V2", _ANYTHING, Limit(_selects_whole_tensors, "it broadcasts only the condition")),
     **each("UNPACK", _FLOATS),
     "ADD_N": [_FLOATS, Limit(lambda node: len(node.inputs) == 2, "it adds only two tensors")],
-    "ARG_MAX": [types(*_REAL), types(INT32, of=lambda node: node.outputs), constant("axis", 1)],
+    "ARG_MAX": [types(*_REAL, INT32, BOOL), types(INT32, of=lambda node: node.outputs), constant("axis", 1)],
     "BATCH_MATMUL": [
         _FLOATS,
         Limit(lambda node: not is_stored(node.inputs[0]), "its first input may not be constant"),
@@ -160,19 +163,13 @@ _GENERAL = [
     Limit(_broadcasts_no_scalar, "it does not broadcast a computed scalar"),
 ]
 _VITAL = [
+    NOT_EMPTY,
     Limit(_has_foreseeable_shapes, "its result's shape is known only at run time"),
     Limit(lambda node: not any(isinstance(x, State) for x in node.inputs), "it takes no tensors that hold state"),
+    Limit(lambda node: all(x.dtype.name != "bfloat16" for x in node.outputs), "it takes no bfloat16"),
 ]
 
-TARGET = Target(
-    "gpu",
-    "the GPU",
-    _OPS,
-    _GENERAL,
-    _NEWEST_VERSIONS,
-    _VITAL,
-    FAULTS,
-    takes="largest",
-    half_precision=True,
-    int16=False,
+_TAKEN = Target(
+    "gpu", "the GPU", _OPS, _GENERAL, _NEWEST_VERSIONS, _VITAL, takes="largest", half_precision=True, int16=False
 )
+TARGET = replace(_TAKEN, faults=faults(_TAKEN.refusal))

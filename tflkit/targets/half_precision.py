@@ -7,8 +7,8 @@ import numpy as np
 from tflkit import emit, ops
 from tflkit.ir import Const, Node, Operand, Value, note, rewrites
 from tflkit.passes.facts import fits_within, scalar
+from tflkit.targets.gpu_faults import LARGEST_HALF
 
-_LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _MASKED = 2.0**14  # three such masks still add up to a finite number
 _MASKING = (ops.ADD, ops.SUB, ops.MUL, ops.SELECT_V2)
@@ -21,12 +21,12 @@ def shrink_mask(node: Node) -> Value | None:
     constants = [x for x in node.inputs if isinstance(x, Const) and x.is_float]
     if not constants or not _ends_in_softmax(node.output):
         return None
-    huge = [x for x in constants if (np.abs(x.array) > _LARGEST).any()]
+    huge = [x for x in constants if (np.abs(x.array) > LARGEST_HALF).any()]
     if not huge or (node.op is ops.MUL and not all(_is_indicator(x) for x in node.inputs if x not in huge)):
         return None
     note(f"Made attention masks {_MASKED:g} in size, so that they fit half precision.")
     shrunk: dict[Value, Operand] = {
-        x: np.where(np.abs(x.array) > _LARGEST, np.sign(x.array) * _MASKED, x.array) for x in huge
+        x: np.where(np.abs(x.array) > LARGEST_HALF, np.sign(x.array) * _MASKED, x.array) for x in huge
     }
     return node.rebuilt(*(shrunk.get(x, x) for x in node.inputs))
 

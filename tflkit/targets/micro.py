@@ -4,6 +4,7 @@ from tflkit.ir import ABSENT, Node
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32
 from tflkit.ops.registry import input_named, per_axis
 from tflkit.targets.target import (
+    NOT_EMPTY,
     SAME_SCALES,
     Limit,
     Target,
@@ -114,4 +115,4 @@ _OPS |= {name: [*_OPS[name], rank_up_to(most)] for name, most in _MOST_AXES.item
 
 _FIXED = Limit(lambda node: all(value.is_static for value in node.outputs), "the shape of its result must be fixed")
 
-TARGET = Target("micro", "TFLite Micro", _OPS, [rank_up_to(6), _FIXED], host=None, hybrid=False)
+TARGET = Target("micro", "TFLite Micro", _OPS, [rank_up_to(6), _FIXED, NOT_EMPTY], host=None, hybrid=False)

@@ -160,3 +160,4 @@ SAME_SCALES = Limit(
     "its inputs and outputs must share one scale",
 )
 UNGROUPED = Limit(lambda node: node.inputs[0].shape[3] == node.inputs[1].shape[3], "it takes no groups")
+NOT_EMPTY = Limit(lambda node: all(value.size != 0 for value in node.outputs), "it takes no empty tensors")

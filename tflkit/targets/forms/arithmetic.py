@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from tflkit import emit, ops
+from tflkit.emit.scans import running
 from tflkit.ir import Const, Node, Value, rewrites
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT32
 from tflkit.passes.facts import fits_within, scalar
@@ -86,6 +87,23 @@ def add_in_pairs(node: Node) -> Value:
     return reduce(ops.ADD, node.inputs)
 
 
+@rewrites(ops.CUMSUM)
+def integer_sums_by_doubling(node: Node) -> Value | None:
+    """Floats would round, above 2,048 in half precision."""
+    x, axis = node.inputs
+    return running(ops.ADD, 0, x, x.axis(axis.item()), **node.options) if x.dtype == INT32 else None
+
+
+@rewrites(ops.SUM)
+def integer_total_by_doubling(node: Node) -> Value | None:
+    x, axes = node.inputs
+    if x.dtype != INT32:
+        return None
+    for axis in set(map(x.axis, axes.ints())):
+        x = emit.slice_axis(running(ops.ADD, 0, x, axis, exclusive=False, reverse=False), axis, -1, None)
+    return emit.reshape(x, node.output.shape)
+
+
 @rewrites(ops.LOG_SOFTMAX)
 def expand_log_softmax(node: Node) -> Value:
     [x] = node.inputs
@@ -152,6 +170,8 @@ FORMS = (
     sign_by_comparison,
     power_by_products,
     add_in_pairs,
+    integer_sums_by_doubling,
+    integer_total_by_doubling,
     expand_log_softmax,
     expand_l2_normalization,
     smallest_as_largest,
