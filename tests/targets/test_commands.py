@@ -161,3 +161,14 @@ def test_export_refuses_what_would_not_run(tmp_path):
     assert "--arena" in invoke("export-c", saved(tmp_path, custom, X), "-o", tmp_path).output
     assert invoke("export-c", tmp_path / "model.tflite", "-o", tmp_path, "--arena", "8 KiB").exit_code == 0
     assert "#error" not in (tmp_path / "model_ops.h").read_text()
+
+
+def test_a_tensor_times_itself_on_the_edge_tpu():
+    model = convert_function(
+        lambda x: tf.maximum(tf.matmul(x, x, transpose_b=True), 0.5),
+        X,
+        target="edgetpu",
+        quantize="int8",
+        calibration=[X],
+    )
+    assert "TILE" not in op_names(model)

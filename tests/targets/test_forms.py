@@ -235,6 +235,11 @@ def attention(scores, mask):
     return emit.softmax(scores + (1 - emit.cast(mask, FLOAT32)) * -1e9)
 
 
+def stabilized_attention(scores, mask):
+    logits = (scores + (1 - emit.cast(mask, FLOAT32)) * -1e8) * (1 / 32)
+    return emit.softmax((logits - emit.reduce(ops.REDUCE_MAX, logits, -1, keep_dims=True)) * 32)
+
+
 def layer_norm(x):
     centered = x - emit.mean(x, -1, keep_dims=True)
     return centered * ops.RSQRT(emit.mean(ops.SQUARE(centered), -1, keep_dims=True) + 1e-12)
@@ -245,7 +250,7 @@ LARGE = np.concatenate([floats(2, 8) * 2000, floats(1, 8) / 20, np.zeros((1, 8),
 
 
 def test_half_precision_forms_keep_the_answers():
-    for function, *inputs in [(attention, X, MASK), (layer_norm, LARGE)]:
+    for function, *inputs in [(attention, X, MASK), (stabilized_attention, X, MASK), (layer_norm, LARGE)]:
         assert_close(run(fitted(function, *inputs, target="gpu"), *inputs), answers(function, *inputs))
 
 
@@ -258,7 +263,8 @@ def test_a_large_number_that_is_no_mask_stays(function):
 
 @needs_gpu
 def test_masks_and_norms_survive_half_precision():
-    function, inputs = together({"mask": (attention, X, MASK), "norm": (layer_norm, LARGE)})
+    masks = {"mask": (attention, X, MASK), "rescaled mask": (stabilized_attention, X, MASK)}
+    function, inputs = together(masks | {"norm": (layer_norm, LARGE)})
     [outcome] = on_gpu(Call(fitted(function, *inputs, target="gpu"), inputs))
     assert_close(outcome.outputs, answers(function, *inputs), tolerance=5e-3)
 

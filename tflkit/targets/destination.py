@@ -20,13 +20,11 @@ from tflkit.quantize.settings import Settings
 from tflkit.readers.records import DeclaredShape
 from tflkit.targets import half_precision, target_named
 from tflkit.targets.arena import plan_memory
-from tflkit.targets.forms import FORMS
+from tflkit.targets.forms import forms_for
 from tflkit.targets.forms.integers import compute_in_float
 from tflkit.targets.ordering import order_for_memory
 from tflkit.targets.placement import Placement, place
 from tflkit.targets.target import Target, first_broken
-
-_RESPELLED = {op for form in FORMS for op in form.roots if op not in (ops.ADD, ops.SUB, ops.MUL)}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Destination:
     integer_only: bool = False
 
     @staticmethod
-    def of(target: str | None, release: str | None, custom_ops: Sequence[str], *, integer_only: bool) -> "Destination":
+    def of(target: str | None, release: str | None, custom_ops: Sequence[str], *, integer_only: bool) -> Destination:
         chosen = target_named(target or "cpu")
         if chosen.host is None:  # the application registers kernels for these
             chosen = replace(chosen, ops={**dict.fromkeys(custom_ops, ()), **chosen.ops})
@@ -139,11 +137,11 @@ class Destination:
                 self.target.static and node.op.name not in self.target.ops and not is_tabulated
             )
 
-        rewrite(graph, [*(_guarded(form, is_refused) for form in FORMS), collapse_reshapes, fuse])
+        rewrite(graph, [*_guarded(forms_for(self.target.name), is_refused), collapse_reshapes, fuse])
 
     def _fit_to_target(self, graph: Graph) -> None:
-        forms = [*FORMS, compute_in_float] if self.target.host is None and not self.integer_only else FORMS
-        rules = [*(_guarded(form, self._is_refused) for form in forms), collapse_reshapes]
+        last_resorts = [compute_in_float] if self.target.host is None and not self.integer_only else []
+        rules = [*_guarded(forms_for(self.target.name), self._is_refused, last_resorts), collapse_reshapes]
         if any(map(self._is_refused, graph.nodes)):
             rewrite(graph, rules, merge_and_fold=self.target.static)
         if self.target.half_precision and rewrite(graph, half_precision.RULES, merge_and_fold=False):
@@ -162,21 +160,27 @@ class Destination:
         return bool(runner.refusal(node) or runner.fault(node) or first_broken(runner.vital, node))
 
 
-def _guarded(form: Rule, is_refused: Callable[[Node], bool]) -> Rule:
-    """The form, where the node is refused and each op of the form is either taken or has forms of its own."""
+def _guarded(
+    forms: Sequence[Rule], is_refused: Callable[[Node], bool], last_resorts: Sequence[Rule] = ()
+) -> list[Rule]:
+    """Each form, where the node is refused and each op of the form is either taken or has forms of its own."""
+    respelled = {op for form in forms for op in form.roots} - {ops.ADD, ops.SUB, ops.MUL}
 
-    def apply(node: Node) -> Replacement:
-        if not is_refused(node):
-            return None
-        try:
-            replacement = form.apply(node)
-        except ConversionError:  # it needs a constant, or a fixed size
-            return None
-        helps = all(
-            new.op in _RESPELLED or new.op is node.op or new.op.reshapes or not is_refused(new)
-            for new in builder.current().created
-        )
-        return replacement if helps else None
+    def guarded(form: Rule) -> Rule:
+        def apply(node: Node) -> Replacement:
+            if not is_refused(node):
+                return None
+            try:
+                replacement = form.apply(node)
+            except ConversionError:  # it needs a constant, or a fixed size
+                return None
+            helps = all(
+                new.op in respelled or new.op is node.op or new.op.reshapes or not is_refused(new)
+                for new in builder.current().created
+            )
+            return replacement if helps else None
 
-    apply.__name__ = form.apply.__name__
-    return form._replace(apply=apply)
+        apply.__name__ = form.apply.__name__
+        return form._replace(apply=apply)
+
+    return list(map(guarded, [*forms, *last_resorts]))

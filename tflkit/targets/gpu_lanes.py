@@ -3,11 +3,12 @@
 Layers multiply those lanes by zero, which spoils the result if they hold an infinity or a NaN.
 """
 
+import math
+
 import numpy as np
 
 from tflkit import ops
 from tflkit.ir import Const, Node, Value, dims
-from tflkit.targets.gpu_merges import is_idle_reshape
 from tflkit.targets.target import data, is_constant, numbers
 
 _LANES = 4
@@ -15,7 +16,7 @@ _MOST_STEPS = 256  # of the ops before a layer; beyond that, lanes count as spoi
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 _KEEPING_LANES = {
     *("AVERAGE_POOL_2D", "CONCATENATION", "CUMSUM", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "MIRROR_PAD", "PAD", "PADV2"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE"),
+    *("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE"),
     *("GATHER", "TRANSPOSE", *_REDUCTIONS),
 }
 
@@ -39,29 +40,33 @@ def has_spoilt_lanes(x: Value) -> bool:
     if not has_spare_lanes(x) or not x.is_float:
         return False
     with np.errstate(all="ignore"):
-        return not np.isfinite(_spare_lane(x, {}))
+        return not math.isfinite(_spare_lane(x, {}))
 
 
-def _spare_lane(x: Value, known: dict[Value, np.float16]) -> np.float16:
+def _spare_lane(x: Value, known: dict[Value, float]) -> float:
     if x not in known:
-        known[x] = np.float16(np.nan)
+        known[x] = np.nan
         if len(known) <= _MOST_STEPS:
-            known[x] = _computed_lane(x.node, known) if x.node and not is_constant(x) else np.float16(0)
+            known[x] = _computed_lane(x.node, known) if x.node and not is_constant(x) else 0.0
     return known[x]
 
 
-def _computed_lane(node: Node, known: dict[Value, np.float16]) -> np.float16:
-    def operand(x: Value) -> np.float16:
+def _computed_lane(node: Node, known: dict[Value, float]) -> float:
+    def operand(x: Value) -> float:
         if isinstance(x, Const) and x.size == 1:
-            return np.float16(x.item())
+            return _in_half_precision(x.item())
         is_broadcast = depth(x) != depth(node.output) and not is_constant(x)
-        return np.float16(1) if is_broadcast else _spare_lane(x, known)  # all lanes get its one channel
+        return 1.0 if is_broadcast else _spare_lane(x, known)  # all lanes get its one channel
 
     op = ops.BUILTINS.get(node.op.name, node.op)
     if op.elementwise and op.kernel and all(x.is_float for x in (*node.inputs, *node.outputs)):
         options = {name: node.options[name] for name in op.parameters & node.options.keys()}
-        return np.float16(op.kernel(*(np.float32(operand(x)) for x in node.inputs), **options))
-    if op.elementwise or op.name in _KEEPING_LANES or is_idle_reshape(node):
+        return _in_half_precision(op.kernel(*(np.float32(operand(x)) for x in node.inputs), **options))
+    if op.elementwise or op.name in _KEEPING_LANES:
         kept = (x for x in data(node) if x.is_float and depth(x) == depth(node.outputs[0]))
-        return min((_spare_lane(x, known) for x in kept), key=np.isfinite, default=np.float16(0))
-    return np.float16(0)
+        return min((_spare_lane(x, known) for x in kept), key=math.isfinite, default=0.0)
+    return 0.0
+
+
+def _in_half_precision(number: float) -> float:
+    return float(np.float16(number))

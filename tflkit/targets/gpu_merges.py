@@ -17,7 +17,7 @@ def computed_input(node: Node) -> Value | None:
     return computed[0] if len(computed) == 1 else None
 
 
-def is_idle_reshape(node: Node) -> bool:
+def _is_idle_reshape(node: Node) -> bool:
     """The accelerator gives every tensor four axes, and drops a reshape that leaves those as they are."""
 
     def as_image(x: Value) -> Shape:
@@ -29,7 +29,7 @@ def is_idle_reshape(node: Node) -> bool:
 def aliases(x: Value) -> list[Value]:
     """`x`, and what idle reshapes made it of. The last one comes from a real op, if any."""
     found = [x]
-    while found[-1].node and is_idle_reshape(found[-1].producer):
+    while found[-1].node and _is_idle_reshape(found[-1].producer):
         found.append(found[-1].inputs[0])
     return found
 

@@ -13,6 +13,7 @@ _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _MASKED = 2.0**14  # three such masks still add up to a finite number
 _MASKING = (ops.ADD, ops.SUB, ops.MUL, ops.SELECT_V2)
 _FURTHEST_SOFTMAX = 64
+_SMALLEST_FACTOR = 1 / 64
 
 
 @rewrites(*_MASKING)
@@ -49,13 +50,19 @@ def _ends_in_softmax(mask: Value) -> bool:
     reached = [mask]
     for value in reached:
         for user in value.users:
-            if user.op in (ops.ADD, ops.SUB, ops.SELECT_V2) or user.op.moves_data:
+            if user.op in (ops.ADD, ops.SUB, ops.SELECT_V2, ops.REDUCE_MAX) or user.op.moves_data or _rescales(user):
                 reached.extend(output for output in user.outputs if output not in reached)
             elif user.op is not ops.SOFTMAX:
                 return False
         if len(reached) > 16 * _FURTHEST_SOFTMAX:
             return False
     return True
+
+
+def _rescales(node: Node) -> bool:
+    """Whether it is a product with a number that leaves a mask far below the logits."""
+    factors = map(scalar, node.inputs) if node.op is ops.MUL else ()
+    return any(factor is not None and factor >= _SMALLEST_FACTOR for factor in factors)
 
 
 @rewrites(ops.MUL)

@@ -18,7 +18,7 @@ class _Order(NamedTuple):
     alive: int
     ready: tuple[int, ...]
     done: int
-    steps: "tuple[int, object] | None"  # the last node, and the steps before it
+    steps: tuple[int, object] | None  # the last node, and the steps before it
 
 
 def order_for_memory(graph: Graph) -> None:

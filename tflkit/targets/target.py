@@ -1,7 +1,5 @@
 """What a target is: a table of the ops that it takes, and the words that such tables are written in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -63,7 +61,7 @@ class Target:
 def first_broken(limits: Sequence[Limit], node: Node) -> str | None:
     try:
         return next((limit.complaint for limit in limits if not limit.holds(node)), None)
-    except (ArithmeticError, LookupError, ValueError):
+    except ArithmeticError, LookupError, ValueError:
         return "the op lacks inputs or axes that it needs"
 
 
