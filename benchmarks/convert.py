@@ -16,12 +16,12 @@ import sysconfig
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
-Figures: TypeAlias = dict[str, float]
+type Figures = dict[str, float]
 """What was measured of one converter on one model. A figure that could not be measured is absent."""
 
 

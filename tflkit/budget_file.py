@@ -19,14 +19,14 @@ _LARGEST_FILE = 4 << 20
 _ALIASES = {"forbid_op": "forbid_ops", "signature": "signatures", "input": "inputs", "output": "outputs"}
 _ALIASES |= {"const": "constants", "plugin": "plugins", "custom_op": "custom_ops"}  # as on the command line
 _FOR_BOTH = ("target", "runtime")
-_PATHS = {"calibration"}  # besides the options that are annotated as paths
+_PATHS = {"calibration", "plugins"}  # besides the options that are annotated as paths
 
 # For each type of TOML, the words in the annotation of an option that takes it.
 _HINTS = {
     bool: ("bool",),
     dict: ("Mapping", "Any"),
     list: ("Iterable", "Sequence", "Any"),
-    str: ("str", "PathLike", "Literal", "Any"),
+    str: ("str", "PathLike", "Plugin", "Literal", "Any"),
     int: ("int", "float"),
 }
 
@@ -45,7 +45,7 @@ class _Number(float):
     text: str
 
     @staticmethod
-    def of(text: str) -> "_Number":
+    def of(text: str) -> _Number:
         number = _Number(text)
         number.text = text
         return number
@@ -94,10 +94,10 @@ def _settings(file: Path) -> dict[str, Any] | None:
     is_shared = file.name == "pyproject.toml"
     if is_shared and "tflkit" not in text.lower():
         return None
-    import tomli
+    import tomllib
 
     try:
-        document = tomli.loads(text, parse_float=_Number.of)
+        document = tomllib.loads(text, parse_float=_Number.of)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{str(file)!r} is not valid TOML: {error}.") from None
     tools = document.get("tool")
@@ -156,13 +156,16 @@ def _split(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], d
 
 def _conversion_parameters() -> Iterator[tuple[str, str]]:
     """The options of `convert` with their annotations, so that the file takes each new one too."""
+    from annotationlib import Format, get_annotations
+
     from tflkit.conversion import convert
 
-    return ((name, str(hint)) for name, hint in convert.__annotations__.items() if name not in ("source", "return"))
+    hints = get_annotations(convert, format=Format.STRING)
+    return ((name, hint) for name, hint in hints.items() if name not in ("source", "return"))
 
 
 def _argument(name: str, value: Any, hint: str, folder: Path) -> Any:
-    setting, is_flag = name.replace("_", "-"), hint in ("bool", str(bool))
+    setting, is_flag = name.replace("_", "-"), hint == "bool"
     if is_flag != isinstance(value, bool) or not any(word in hint for word in _HINTS.get(type(value), ("float",))):
         wanted = "true or false" if is_flag else f"what `tflkit.convert` takes as {name}"
         raise UsageError(f"{setting} is {value!r}, but should be {wanted}.")

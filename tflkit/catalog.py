@@ -1,5 +1,6 @@
 """What converts, read from the rule tables."""
 
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -23,4 +24,4 @@ def supported_ops() -> dict[str, list[str]]:
 
 def _refuses(lower: Callable[..., Any]) -> bool:
     """Some rules exist only to explain why an op cannot convert."""
-    return getattr(lower, "__annotations__", {}).get("return") in (NoReturn, "NoReturn")
+    return get_annotations(lower, format=Format.FORWARDREF).get("return") is NoReturn

@@ -5,11 +5,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tflkit.errors import unknown_name
-
-Result = TypeVar("Result")
 
 FORMAT_VERSION = 1
 
@@ -31,13 +29,13 @@ class Section(NamedTuple):
     def is_figure(self, column: int) -> bool:
         return bool(self.columns) and self.columns[column].startswith(">")
 
-    def shortened(self, most: int) -> "Section":
+    def shortened(self, most: int) -> Section:
         if len(self.rows) <= most:
             return self
         return self._replace(rows=self.rows[:most], note=f"And {len(self.rows) - most:,} more. {self.note}".strip())
 
 
-def rendered(result: Result, format: str, formats: Mapping[str, Callable[[Result], str]]) -> str:
+def rendered[Result](result: Result, format: str, formats: Mapping[str, Callable[[Result], str]]) -> str:
     name = format.strip().lower()
     if name not in formats:
         raise unknown_name("format", format, formats)

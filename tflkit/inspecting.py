@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def inspect(
     path: PathLike, *, duplicates: bool = False, compressed: bool = False, target: str | None = None
-) -> "Inspection | SourceInspection":
+) -> Inspection | SourceInspection:
     """Describe a `.tflite` file, or a model that is yet to be converted.
 
     duplicates: whether to look for weights that are stored twice.
@@ -35,7 +35,7 @@ def inspect(
     return source
 
 
-def _inspect_source(path: Path) -> "SourceInspection":
+def _inspect_source(path: Path) -> SourceInspection:
     """The sure way to learn what stands in the way of a conversion is to try one."""
     from tflkit.analysis import sources
     from tflkit.conversion import convert

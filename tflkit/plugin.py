@@ -4,7 +4,7 @@ The decorators only label a function. It takes effect in a conversion that is gi
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
@@ -26,10 +26,8 @@ __all__ = [
     "ops",
 ]
 
-_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
-
-def lowers(*names: str, replace: bool = False) -> Callable[[_Rule], _Rule]:
+def lowers[Rule: Callable[..., Any]](*names: str, replace: bool = False) -> Callable[[Rule], Rule]:
     """Make a function the rule for TensorFlow ops.
 
     It takes the inputs by position and attributes as keyword-only parameters, and returns a tensor or several.
@@ -38,12 +36,12 @@ def lowers(*names: str, replace: bool = False) -> Callable[[_Rule], _Rule]:
     return _claiming("op", names, replace=replace)
 
 
-def lowers_function(*names: str) -> Callable[[_Rule], _Rule]:
+def lowers_function[Rule: Callable[..., Any]](*names: str) -> Callable[[Rule], Rule]:
     """Make a function the rule for calls of a `tf.function`, by its name or by what it `experimental_implements`."""
     return _claiming("function", names)
 
 
-def lowers_layer(*names: str, keeps_mask: bool = False) -> Callable[[_Rule], _Rule]:
+def lowers_layer[Rule: Callable[..., Any]](*names: str, keeps_mask: bool = False) -> Callable[[Rule], Rule]:
     """Make a function the rule for the layers of these classes in a Keras file.
 
     It takes the arguments of the layer's `call`. Keyword-only parameters get entries of its config, `weights` its
@@ -53,7 +51,7 @@ def lowers_layer(*names: str, keeps_mask: bool = False) -> Callable[[_Rule], _Ru
     return _claiming("layer", names, keeps_mask=keeps_mask)
 
 
-def _claiming(kind: Kind, names: tuple[str, ...], **flags: bool) -> Callable[[_Rule], _Rule]:
+def _claiming[Rule: Callable[..., Any]](kind: Kind, names: tuple[str, ...], **flags: bool) -> Callable[[Rule], Rule]:
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f'the decorator takes the names of what it lowers, as in ("My{kind.title()}")')
     return lambda rule: add_claims(rule, [Claim(kind, name, **flags) for name in names])

@@ -1,9 +1,9 @@
 """How long work tells its caller how far it is."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-Progress: TypeAlias = Callable[[Iterable[Any], str], Iterable[Any]]
+type Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 """Wraps the steps of a long stage, given its title, as `tqdm` does."""
 
 

@@ -46,9 +46,9 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
+        except click.ClickException, click.exceptions.Exit:
             raise
-        except (KeyboardInterrupt, click.Abort):
+        except KeyboardInterrupt, click.Abort:
             _stop("Interrupted.", INTERRUPTED)
         except Exception as error:
             if _is_closed_pipe(error):

@@ -58,7 +58,7 @@ def command(
     click.echo(printable(summary(model, out)))
 
 
-def summary(model: "tflkit.Model", path: Path) -> str:
+def summary(model: tflkit.Model, path: Path) -> str:
     lines = [f"Wrote {path}: {path.stat().st_size:,} bytes, for runtime {model.runtime} or later"]
     for key, interface in model.signatures.items():
         lines.append(f"  {key}")

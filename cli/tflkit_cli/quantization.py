@@ -4,13 +4,11 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 import tflkit
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
@@ -33,7 +31,7 @@ _OPTIONS = [
 ]
 
 
-def quantization_options(command: Command) -> Command:
+def quantization_options[Command: Callable[..., Any]](command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -47,7 +45,7 @@ def progress_bar(steps: Iterable[Any], title: str) -> Iterator[Any]:
         yield from bar
 
 
-def report_text(model: "tflkit.Model", destination: str) -> str:
+def report_text(model: tflkit.Model, destination: str) -> str:
     if model.quantization is None:
         raise click.UsageError("--report describes quantization, and there was none. Add a scheme with --quantize.")
     return model.quantization.render("json" if Path(destination).suffix.lower() == ".json" else "text")

@@ -2,18 +2,16 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 import tflkit
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 CHECK_FAILED = 1
 
 
-def report_options(*formats: str) -> Callable[[Command], Command]:
+def report_options[Command: Callable[..., Any]](*formats: str) -> Callable[[Command], Command]:
     choice = click.Choice(["text", *formats], case_sensitive=False)
     format = click.option("--format", type=choice, default="text", show_default=True)
     out = click.option("-o", "--out", metavar="FILE", help="Write the report to a file instead.")

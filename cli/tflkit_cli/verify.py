@@ -38,7 +38,7 @@ def command(model: Path, constants: list[str], as_json: bool, **options: Any) ->
     sys.exit(0 if verification.passed else CHECK_FAILED)
 
 
-def verify_conversion(model: "tflkit.Model", source: Path, constants: dict[str, Any], options: dict[str, Any]) -> None:
+def verify_conversion(model: tflkit.Model, source: Path, constants: dict[str, Any], options: dict[str, Any]) -> None:
     """Leave, before anything is written, unless every signature matches the source."""
     if options.get("channels_last"):
         raise click.UsageError("--verify needs the source's own layout, so it cannot go with --channels-last.")
@@ -52,7 +52,7 @@ def verify_conversion(model: "tflkit.Model", source: Path, constants: dict[str, 
             sys.exit(CHECK_FAILED)
 
 
-def verdict(verification: "tflkit.Verification") -> str:
+def verdict(verification: tflkit.Verification) -> str:
     samples = f"{verification.samples} sample{'s' if verification.samples > 1 else ''}"
     outcome = "Matches" if verification.passed else "Does not match"
     lines = [f"{outcome} the reference on {samples}, at a tolerance of {verification.tolerance:g}"]

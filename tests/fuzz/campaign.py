@@ -116,7 +116,7 @@ def replay(options):
     for file in sorted(options.findings.glob("*.case")):
         try:
             try_capped(Case.unpacked(file.read_bytes()))
-        except (Exception, Hang):
+        except Exception, Hang:
             print(file.name, traceback.format_exc(), sep="\n")
 
 

@@ -77,7 +77,7 @@ class Shakings:
         names = {**eager_scope(self.run), "operator": operator, "shaken": _Shaker(trial, self.non_finite)}
         try:
             return [np.asarray(output) for output in execute(self._code, names)["outputs"]]
-        except (tf.errors.InvalidArgumentError, ValueError):
+        except tf.errors.InvalidArgumentError, ValueError:
             return None
 
 

@@ -38,7 +38,7 @@ class Var(NamedTuple):
 
     @property
     def least(self):
-        return tuple(map(min, *self.shapes))
+        return tuple(map(min, *self.shapes, strict=True))
 
     @property
     def is_float(self):

@@ -145,7 +145,7 @@ def _ask(python, package, request):
         pickle.dump(request, process.stdin)
         process.stdin.flush()
         return pickle.load(process.stdout)
-    except (EOFError, BrokenPipeError):
+    except EOFError, BrokenPipeError:
         process.wait()
         return None
 

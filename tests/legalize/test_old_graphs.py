@@ -125,9 +125,9 @@ def test_tables_of_the_first_kind(tmp_path, fill):
 
 def test_branches_and_loops_over_a_reference_variable(tmp_path, monkeypatch):
     def build(x):
-        total = reference_variable(X)
+        total, factors = reference_variable(X), reference_variable(-X)
         chosen = tf.cond(x[0, 0] > 0, lambda: tf1.assign_add(total, x), lambda: tf1.assign_sub(total, x))
-        return tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * tf.gather(total, [1, 0])), (0, chosen + 1))[1]
+        return tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * factors), (0, chosen + 1))[1]
 
     monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
     check_session(tmp_path, build)

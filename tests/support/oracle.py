@@ -18,7 +18,9 @@ def trace(function, *inputs, unknown=()):
         shape = [None if unknown is True or axis in unknown else size for axis, size in enumerate(np.shape(array))]
         return tf.TensorSpec(shape, tf.as_dtype(np.asarray(array).dtype), f"x{index}")
 
-    return tf.function(function, autograph=False).get_concrete_function(*map(spec, range(len(inputs)), inputs))
+    return tf.function(function, autograph=False).get_concrete_function(
+        *map(spec, range(len(inputs)), inputs, strict=True)
+    )
 
 
 def each(names):

@@ -45,14 +45,14 @@ def read_baseline(baseline: str, model: Path) -> ModelRecord | None:
 def is_file(path: str | Path) -> bool:
     try:
         return user_path(path).is_file()
-    except (OSError, RuntimeError):  # a revision need not be a possible path
+    except OSError, RuntimeError:  # a revision need not be a possible path
         return False
 
 
 def _git(folder: Path, baseline: str, *arguments: str) -> bytes | None:
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise UsageError(f"The baseline {baseline!r} is no file, and Git cannot be run to look for it.") from None
     if b"dubious ownership" in done.stderr:
         raise UsageError(f"Git will not look for the baseline {baseline!r}: {done.stderr.decode(errors='replace')}")

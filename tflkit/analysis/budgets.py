@@ -44,7 +44,7 @@ class Budget(NamedTuple):
     allow_fallback: Sequence[str] | None = None
 
     @staticmethod
-    def of(settings: Mapping[str, Any]) -> "Budget":
+    def of(settings: Mapping[str, Any]) -> Budget:
         """From settings as people type them."""
         return Budget(**{name: _PARSERS[name](name.replace("_", "-"), given) for name, given in settings.items()})
 

@@ -68,7 +68,7 @@ class Inspection(NamedTuple):
     layers: Sequence[Layer]  # those with weights or arithmetic, the largest first
     metadata: Mapping[str, int]
     steps: Sequence[Step]
-    placement: "Placement | None" = None  # if a target was named
+    placement: Placement | None = None  # if a target was named
 
     def render(self, format: str = "text") -> str:
         """As "text", "json", "markdown" or "html"."""
@@ -121,7 +121,7 @@ def inspect_records(
     )
 
 
-def _placement(model: ModelRecord, target: str) -> "Placement":
+def _placement(model: ModelRecord, target: str) -> Placement:
     from tflkit.targets import target_named
     from tflkit.targets.assessment import assess_records
 

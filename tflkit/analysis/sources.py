@@ -66,7 +66,7 @@ def completed(declared: Sequence[EntryPoint], module: Module) -> list[EntryPoint
     return list(declared) or found
 
 
-def layer_kinds(model: "KerasModel") -> dict[str, int]:
+def layer_kinds(model: KerasModel) -> dict[str, int]:
     return dict(Counter(layer.kind for layer in model.root.walk() if not layer.network).most_common())
 
 

@@ -34,7 +34,7 @@ def patches(
     channels = x.shape[-1]
     if padding == "SAME":
         spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
-        x = pad(x, [(0, 0), *map(same_padding, x.shape[1:-1], spans, strides), (0, 0)], filler)
+        x = pad(x, [(0, 0), *map(same_padding, x.shape[1:-1], spans, strides, strict=True), (0, 0)], filler)
     for axis in reversed(range(len(sizes))):
         x = move_axis(frames(x, axis + 1, sizes[axis], strides[axis], dilations[axis]), axis + 2, -2)
         x = reshape(x, [*x.shape[:-2], x.shape[-2] * x.shape[-1]])

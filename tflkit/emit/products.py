@@ -56,7 +56,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[list[str]], l
         before, ellipsis, after = term.partition("...")
         return [*before, *(map(str, range(-width, 0)) if ellipsis else ()), *after]
 
-    return list(map(labels, terms, widths)), labels(right, max(widths))
+    return list(map(labels, terms, widths, strict=True)), labels(right, max(widths))
 
 
 def _arranged(operand: Labelled, order: Sequence[str]) -> Value:

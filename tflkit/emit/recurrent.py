@@ -1,14 +1,13 @@
 """The arithmetic of recurrent cells. Weights are [in, out], as TensorFlow stores them."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from tflkit import ops
 from tflkit.emit.arithmetic import clip
 from tflkit.emit.shapes import split
 from tflkit.ir import Value
 
-Activation: TypeAlias = Callable[[Value], Value]
+type Activation = Callable[[Value], Value]
 
 
 def lstm_cell(

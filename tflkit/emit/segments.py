@@ -1,7 +1,6 @@
 """Sending the rows of a tensor to computed places. A count is a size or a scalar tensor."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -27,7 +26,7 @@ __all__ = [
     "volume",
 ]
 
-Count: TypeAlias = Size | Value
+type Count = Size | Value
 
 
 def volume(sizes: Iterable[Count]) -> Count:

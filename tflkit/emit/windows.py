@@ -4,7 +4,7 @@ Filters are laid out as in TensorFlow: the spatial axes, then input and output c
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tflkit.ir.dtypes import INT32
 
 __all__ = ["Padding", "convolve", "convolve_depthwise", "convolve_transposed", "in_layout", "pool", "same_padding"]
 
-Padding: TypeAlias = str | Sequence[Sequence[Size]]
+type Padding = str | Sequence[Sequence[Size]]
 """Either "SAME", "VALID", or a (before, after) pair for each spatial axis."""
 
 
@@ -129,7 +129,7 @@ def _sliding_options(strides: Sequence[int], dilations: Sequence[int], padding: 
 
 def _by_group(x: Value, filters: Value, apply: Callable[[Value, Value], Value]) -> Value:
     groups = x.static_size(-1) // filters.static_size(-2)
-    return concat(list(map(apply, split(x, groups, -1), split(filters, groups, -1))), -1)
+    return concat(list(map(apply, split(x, groups, -1), split(filters, groups, -1), strict=True)), -1)
 
 
 def with_holes(filters: Value, axis: int, dilation: int) -> Value:

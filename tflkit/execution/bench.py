@@ -81,7 +81,7 @@ def bench(
     while len(rounds) < (runs or _FEWEST_ROUNDS) or perf_counter() < deadline:
         rounds.append(one_round())
     names = [str(model) if isinstance(model, str | FilePath) else f"model {at}" for at, model in enumerate(listed, 1)]
-    return Benchmark(threads, list(map(_timing, names, runners, np.transpose(rounds) * 1000)))
+    return Benchmark(threads, list(map(_timing, names, runners, np.transpose(rounds) * 1000, strict=True)))
 
 
 def _feed(runner: Runner, inputs: Data | None, shapes: Shapes) -> Mapping[str, Array]:

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike as FilePath
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from tflkit.readers.files import opened
 from tflkit.readers.zips import ZIP_ERRORS
 from tflkit.runtime import Runner
 
-Data: TypeAlias = Mapping[str, Any] | Array | PathLike
+type Data = Mapping[str, Any] | Array | PathLike
 """Arrays or `.npy` files by name, an `.npz` file, or the array or `.npy` file of a model's only input."""
 
-Shapes: TypeAlias = Mapping[str, Sequence[int | None] | None]
+type Shapes = Mapping[str, Sequence[int | None] | None]
 
 INPUT_PREFIX, OUTPUT_PREFIX = "in/", "out/"
 UNKNOWN_SIZE = 32  # of seeded inputs, along any axis but the first

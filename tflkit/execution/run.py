@@ -1,7 +1,7 @@
 """Running a model on the user's data."""
 
 from collections.abc import Mapping
-from typing import SupportsBytes, TypeAlias
+from typing import SupportsBytes
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tflkit.files import PathLike
 from tflkit.ir import Array, Type, dims
 from tflkit.runtime import Runner
 
-Runnable: TypeAlias = PathLike | bytes | SupportsBytes
+type Runnable = PathLike | bytes | SupportsBytes
 """A `.tflite` file, its content, or a `Model`."""
 
 
@@ -74,4 +74,4 @@ def _batches(runner: Runner, inputs: Mapping[str, Array]) -> list[Mapping[str, A
 
 
 def _fits(shape: tuple[int, ...], type: Type) -> bool:
-    return len(shape) == len(type.shape) and all(map(dims.may_equal, shape, type.shape))
+    return len(shape) == len(type.shape) and all(map(dims.may_equal, shape, type.shape, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tflkit.readers.files import read_file
 from tflkit.readers.formats import as_text, graph_file
 from tflkit.runtime import DEFAULT_SIGNATURE, Runner, quiet
 
-Function: TypeAlias = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+type Function = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 

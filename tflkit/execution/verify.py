@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from os import PathLike as FilePath
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,8 @@ QUANTIZED_TOLERANCE = 0.1
 _NEGLIGIBLE = 1e-7  # so that rounding noise around zero is no error
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
-Arrays: TypeAlias = Mapping[str, Array]
-Sample: TypeAlias = tuple[Arrays, Arrays]  # inputs, and the outputs that they should give
+type Arrays = Mapping[str, Array]
+type Sample = tuple[Arrays, Arrays]  # inputs, and the outputs that they should give
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,9 @@ def _counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]
 
 def _narrower(mine: Type, theirs: Type) -> Type:
     """A type whose values suit both models."""
-    if len(mine.shape) != len(theirs.shape) or not all(map(dims.may_equal, mine.shape[1:], theirs.shape[1:])):
+    if len(mine.shape) != len(theirs.shape) or not all(
+        map(dims.may_equal, mine.shape[1:], theirs.shape[1:], strict=True)
+    ):
         raise UsageError(f"The model takes {mine}, but the reference {theirs}.")
     shape = [own if isinstance(own, int) else other for own, other in zip(mine.shape, theirs.shape, strict=True)]
     return (theirs if theirs.quantization and not mine.quantization else mine).with_shape(shape)

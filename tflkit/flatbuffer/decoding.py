@@ -1,12 +1,10 @@
 """Reading tables from bytes that cannot be trusted. The bindings check no bounds, and take five times as long."""
 
-from __future__ import annotations
-
 import mmap
 import struct
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Content: TypeAlias = bytes | mmap.mmap
+type Content = bytes | mmap.mmap
 
 MOST_TABLES = 5_000_000
 MOST_ELEMENTS = 250_000_000
@@ -123,5 +121,5 @@ class Table(NamedTuple):
         """The table as an object of the bindings, for the kinds that are rare or small."""
         try:
             return binding.InitFromBuf(self.decoder.content, self.position)
-        except (struct.error, ValueError, TypeError, IndexError):
+        except struct.error, ValueError, TypeError, IndexError:
             raise Damage("it points outside itself") from None

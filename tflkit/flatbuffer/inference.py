@@ -149,7 +149,7 @@ class _Prover:
             return Fact(declared, None)
         shape = derived.shape
         if record.has_rank:
-            if len(shape) != len(declared.shape) or not all(map(dims.may_equal, shape, declared.shape)):
+            if len(shape) != len(declared.shape) or not all(map(dims.may_equal, shape, declared.shape, strict=True)):
                 self.is_stale = True
                 return Fact(declared, None)
             passed_on = {size for operand in operands for size in operand.shape}
@@ -202,7 +202,7 @@ def _by_rule(call: Call, operands: Sequence[Value], records: Sequence[TensorReco
         known = None if op.stateful else fold_sizes(Recipe(op, operands, options), types)
     except _RULE_REFUSALS:
         return None
-    if len(types) != len(records) or not all(map(_can_describe, types, records)):
+    if len(types) != len(records) or not all(map(_can_describe, types, records, strict=True)):
         return None
     results: list[Value] = [_Proven(type) for type in types]
     if op is ops.SHAPE:

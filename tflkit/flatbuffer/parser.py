@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from tflkit.errors import SourceError
 from tflkit.flatbuffer import IDENTIFIER, SCHEMA_VERSION
@@ -23,8 +22,6 @@ from tflkit.flatbuffer.records import (
 from tflkit.generated import tflite
 from tflkit.ir.paging import map_file
 from tflkit.readers.files import opened, refuse_lfs_pointer
-
-Item = TypeVar("Item")
 
 LARGEST_RANK = 32
 DEEPEST_CALLS = 64
@@ -202,7 +199,7 @@ def _callees_first(subgraphs: Sequence[SubgraphRecord]) -> list[int]:
     return order
 
 
-def _at(items: Sequence[Item], index: int, kind: str) -> Item:
+def _at[Item](items: Sequence[Item], index: int, kind: str) -> Item:
     if not 0 <= index < len(items):
         raise Damage(f"it refers to {kind} {index}, but has {len(items)}")
     return items[index]

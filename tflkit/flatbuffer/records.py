@@ -1,7 +1,5 @@
 """A `.tflite` file as plain records, just as it is stored. Every index in them has been checked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

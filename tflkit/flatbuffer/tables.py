@@ -65,7 +65,7 @@ class Tables:
             **carried_over,
         )
 
-    def _carried_over(self, source: "ModelRecord") -> dict[str, int]:
+    def _carried_over(self, source: ModelRecord) -> dict[str, int]:
         """The fields of a source's root that the IR has no use for."""
         fields = {}
         if source.unnamed_metadata:
@@ -128,7 +128,7 @@ class Tables:
             fields |= self._stored_fields(value, value.stored, index)
         return self._table("Tensor", **fields)
 
-    def _stored_fields(self, value: Value, stored: "Stored", index: Callable[[Value], int]) -> dict[str, int]:
+    def _stored_fields(self, value: Value, stored: Stored, index: Callable[[Value], int]) -> dict[str, int]:
         """What a source's record says of the tensor beyond its type."""
         record = stored.record
         fields = {"ExternalBuffer": record.external_buffer}
@@ -148,7 +148,7 @@ class Tables:
         return fields
 
     def _stored_quantization(
-        self, current: Quantization | None, stored: "QuantizationRecord", companions: dict[str, int]
+        self, current: Quantization | None, stored: QuantizationRecord, companions: dict[str, int]
     ) -> int:
         vectors = {"Min": stored.minimums, "Max": stored.maximums}
         fields = {name: self._vector(numbers, "<f4") for name, numbers in vectors.items() if numbers}

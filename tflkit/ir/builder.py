@@ -1,7 +1,5 @@
 """Adding nodes to a graph. Ops find the builder in the context, so that rules read as plain tensor code."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress

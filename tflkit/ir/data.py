@@ -1,7 +1,7 @@
 """The contents of constants."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tflkit.ir.dtypes import Array, DType
 
@@ -14,7 +14,7 @@ class Deferred(NamedTuple):
     load: Callable[[], Array]
 
 
-Data: TypeAlias = Array | Deferred
+type Data = Array | Deferred
 
 
 def load(data: Data) -> Array:

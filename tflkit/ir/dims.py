@@ -4,13 +4,11 @@ A `Dim` is a polynomial over unknowns, kept in one canonical form. Equal `Dim`s 
 unequal ones may still be, so `!=` proves nothing unless both sides are ints.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from tflkit.errors import ConversionError
 
@@ -23,7 +21,7 @@ class Atom(NamedTuple):
     operands: tuple[Terms, ...] = ()
 
 
-Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
+type Terms = tuple[tuple[tuple[Atom, ...], int], ...]
 """Products of atoms with their coefficients, sorted."""
 
 _serials = itertools.count()
@@ -83,8 +81,8 @@ class Dim:
         return other - other // self * self
 
 
-Size: TypeAlias = int | Dim
-Shape: TypeAlias = tuple[Size, ...]
+type Size = int | Dim
+type Shape = tuple[Size, ...]
 
 
 def unknown() -> Dim:

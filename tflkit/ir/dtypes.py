@@ -1,11 +1,11 @@
 """Element types. They are NumPy's, with stand-ins for the handles that NumPy lacks."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
+type Array = np.ndarray[Any, np.dtype[Any]]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

@@ -1,7 +1,5 @@
 """Evaluating ops while the graph is built: on constants, and on short vectors of sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -117,7 +115,7 @@ def fold_sizes(recipe: Recipe, types: Sequence[Type]) -> list[Array] | None:
     arrays = [_partial_contents(value) if index in data else value.array for index, value in enumerate(inputs)]
     try:
         results = op.kernel(*arrays, **options)
-    except (TypeError, ZeroDivisionError, IndexError):
+    except TypeError, ZeroDivisionError, IndexError:
         return None  # arithmetic on an element of which nothing is known, or an error that is the runtime's to raise
     results = results if isinstance(results, list) else [results]
     return [

@@ -1,7 +1,5 @@
 """Nodes, the graphs that own them, and the module that makes a file of several graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

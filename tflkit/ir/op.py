@@ -1,12 +1,10 @@
 """What the IR knows of an op: a type rule, perhaps a kernel, and traits for passes to ask about."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tflkit.ir import builder
 from tflkit.ir.dtypes import INT8, INT16, DType
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
     from tflkit.ir.graph import Node
     from tflkit.ir.values import Operand, Value
 
-Condition: TypeAlias = "DType | tuple[DType, ...] | Callable[[Node], object]"
+type Condition = DType | tuple[DType, ...] | Callable[[Node], object]
 """A test on a node. A bare type is a test on its first data input."""
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tflkit.ir.builder import Builder, UnavailableSize
 from tflkit.ir.dims import may_equal
@@ -11,7 +11,7 @@ from tflkit.ir.graph import Graph, Node
 from tflkit.ir.op import Op
 from tflkit.ir.values import Value
 
-Replacement: TypeAlias = Value | Sequence[Value] | None
+type Replacement = Value | Sequence[Value] | None
 """What takes the place of a node's results, or None if the rule does not fit."""
 
 _MOST_EDITS_PER_NODE = 100
@@ -123,4 +123,4 @@ def _expression(node: Node) -> Hashable:
 
 def _fits(old: Value, new: Value) -> bool:
     same_elements = old.dtype == new.dtype and old.quantization == new.quantization
-    return same_elements and old.rank == new.rank and all(map(may_equal, old.shape, new.shape))
+    return same_elements and old.rank == new.rank and all(map(may_equal, old.shape, new.shape, strict=True))

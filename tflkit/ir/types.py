@@ -1,7 +1,5 @@
 """The type of a tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 

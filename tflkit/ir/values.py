@@ -1,10 +1,8 @@
 """Tensors: the edges of a graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
     from tflkit.ir.graph import Graph, Node
     from tflkit.ir.op import Op
 
-Operand: TypeAlias = "Value | Array | np.generic | float | Dim | Sequence[Any]"
+type Operand = Value | Array | np.generic | float | Dim | Sequence[Any]
 """A tensor, or plain data that stands for a constant one."""
 
 NOTATION: dict[str, Callable[..., Value]] = {}

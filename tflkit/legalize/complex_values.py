@@ -1,9 +1,6 @@
 """Complex tensors. Almost no kernel takes them, so each is a pair of float32 tensors until it leaves the model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +11,7 @@ from tflkit.legalize.operands import Abstract
 
 _FLOAT32 = np.finfo(np.float32)
 
-Factor: TypeAlias = "Complex | Value | float"
+type Factor = Complex | Value | float
 
 
 class Complex(Abstract):

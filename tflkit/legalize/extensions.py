@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from tflkit.errors import ConversionError, listing
 from tflkit.ir import Builder, Graph, Value, builder, dims
@@ -22,7 +22,7 @@ from tflkit.readers.records import Function
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _TRACED_NAME = re.compile(r"__inference_(.+?)_\d+(?:_frozen_\d+)?")
 
-_Lowering: TypeAlias = Callable[[Site, Sequence[Value], Mapping[str, Any]], Sequence[Value]]
+type _Lowering = Callable[[Site, Sequence[Value], Mapping[str, Any]], Sequence[Value]]
 
 
 class Extensions:
@@ -131,7 +131,7 @@ def _trial(site: Site, inputs: Sequence[Value]) -> Sequence[Value]:
     with OVERRIDES.applied({}), Builder(Graph("trial"), builder.current()):
         try:
             results = site.lower(site.record.op, inputs, site.record.attrs)
-        except (ConversionError, Blocked):
+        except ConversionError, Blocked:
             return ()
     tensors = [result for result in results if isinstance(result, Value)]
     return tensors if len(tensors) == len(results) else ()

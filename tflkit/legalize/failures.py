@@ -25,7 +25,7 @@ class Failure(Abstract):
 
     description = "tensor that could not be converted"
 
-    def __init__(self, problem: Problem | None = None, causes: Sequence["Failure"] = ()) -> None:
+    def __init__(self, problem: Problem | None = None, causes: Sequence[Failure] = ()) -> None:
         self.problem = problem
         self.causes = causes
 

@@ -104,7 +104,7 @@ def pinned_array(name: str, value: Any, dtype: DType, shape: DeclaredShape) -> A
         if shape is not None:
             own = (1,) * (len(shape) - array.ndim) + array.shape
             array = np.broadcast_to(array, [b if a is None else a for a, b in zip(shape, own, strict=True)])
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         kind = "true or false" if dtype == BOOL else dtype_name(dtype)
         fitting = f" of shape {list(shape)}" if shape else ""
         raise UsageError(f"The value {value!r} does not fit {name!r}, which is {kind}{fitting}.") from None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from tflkit import emit
 from tflkit.errors import ConversionError
@@ -29,10 +28,10 @@ class Abstract:
         """The tensors that carry it through a branch or a loop."""
         return ()
 
-    def with_parts(self, parts: Sequence[Value]) -> "Abstract":
+    def with_parts(self, parts: Sequence[Value]) -> Abstract:
         return self
 
-    def widened(self, other: "Abstract") -> "Abstract":
+    def widened(self, other: Abstract) -> Abstract:
         """This in a form whose parts could also hold `other`, which is of its class. Itself if it has that form."""
         if other is not self:
             raise ConversionError(f"it chooses a {self.description} while the model runs")
@@ -55,7 +54,7 @@ class Asset(Abstract):
         return self._paths[self._port]
 
 
-Lowered: TypeAlias = Value | Abstract
+type Lowered = Value | Abstract
 
 
 def carried(value: Value) -> Lowered:

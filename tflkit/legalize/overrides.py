@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
-
-Entry = TypeVar("Entry")
 
 
-class Overrides(Generic[Entry]):
+class Overrides[Entry]:
     """A table that is empty outside `applied`, and in every other thread."""
 
     def __init__(self) -> None:

@@ -7,15 +7,14 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from tflkit.errors import ConversionError, TflkitError, UsageError
 from tflkit.files import user_path
 from tflkit.ir import Value
 from tflkit.legalize.request import Plugin
 
-Kind: TypeAlias = Literal["op", "function", "layer"]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+type Kind = Literal["op", "function", "layer"]
 
 _CLAIMS = "_tflkit_claims"
 
@@ -29,7 +28,7 @@ class Claim(NamedTuple):
     keeps_mask: bool = False
 
 
-def add_claims(function: _Function, claims: Sequence[Claim]) -> _Function:
+def add_claims[Function: Callable[..., Any]](function: Function, claims: Sequence[Claim]) -> Function:
     setattr(function, _CLAIMS, (*getattr(function, _CLAIMS, ()), *claims))
     return function
 

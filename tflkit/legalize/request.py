@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from tflkit.files import PathLike
 from tflkit.readers.records import DeclaredShape
 
-Plugin: TypeAlias = PathLike | ModuleType | Callable[..., Any]
+type Plugin = PathLike | ModuleType | Callable[..., Any]
 """A Python file or a module with rules in it, or one such rule."""
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tflkit.ir import Value
 from tflkit.ir.op import keyword_names
 from tflkit.legalize.overrides import Overrides
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Importing every family would be a good part of a conversion's time. So the others load one by one, in this order,
 # until an op has its rule. Whatever makes a new kind of operand loads the family that gives common ops a rule for it.
@@ -63,7 +61,9 @@ RULES: dict[str, dict[type, Rule]] = {}
 OVERRIDES: Overrides[dict[type, Rule]] = Overrides()
 
 
-def lowers(*ops: str, of: type = Value, writes: bool = False, lazy: bool = False) -> Callable[[Function], Function]:
+def lowers[Function: Callable[..., Any]](
+    *ops: str, of: type = Value, writes: bool = False, lazy: bool = False
+) -> Callable[[Function], Function]:
     """Register a rule for TensorFlow ops.
 
     The rule takes the op's inputs by position and returns its result, or a sequence of them. Its keyword-only

@@ -1,7 +1,5 @@
 """A list of tensors, held as the rows of one tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,11 +1,9 @@
 """Running the rules over the records that the outputs need."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tflkit.errors import ConversionError, SourceError
 from tflkit.ir import Builder, Const, Graph, Value, builder
@@ -19,7 +17,7 @@ from tflkit.readers.records import Function, Port, Program, Record
 _RECORDS_BEFORE_COUNTING = 10_000  # counting ahead decodes every function, which a small model should not pay for
 _UNSTRUCTURED = {"Exit", "Merge", "RefExit", "RefMerge"}
 
-Callee: TypeAlias = str | Function
+type Callee = str | Function
 """A function of the library by name, or a region of a TensorFlow 1 graph."""
 
 

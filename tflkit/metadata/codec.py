@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tflkit.errors import SourceError, UsageError, unknown_name
 from tflkit.generated import metadata as schema
 
-Table: TypeAlias = dict[str, Any]
+type Table = dict[str, Any]
 
 _IDENTIFIER = b"M001"
 _MOST_VALUES = 1 << 22  # tables may share their parts, so a small file can stand for a huge tree

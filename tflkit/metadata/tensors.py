@@ -39,7 +39,7 @@ class Subject:
         tables = self.table.setdefault(f"{side}_tensor_metadata", [{"name": label} for label in labels])
         if len(tables) != len(values):
             raise UsageError(f"The model has {len(values)} {side}s, but its metadata describes {len(tables)}.")
-        return list(map(Tensor, labels, values, tables))
+        return list(map(Tensor, labels, values, tables, strict=True))
 
     def rename(self, old: str, new: str) -> None:
         _named([*self.inputs, *self.outputs], old, "input or output").table["name"] = new
@@ -59,7 +59,11 @@ class Subject:
             _set_content(table, "ImageProperties", {"color_space": _COLOR_SPACES[channels]})
             _set_step(table, "process_units", "NormalizationOptions", {"mean": means, "std": stds})
             ends = [[(pixel - m) / s for m, s in zip(means, stds, strict=True)] for pixel in (0, 255)]
-            low, high = ([0], [255]) if value.dtype == UINT8 else (list(map(min, *ends)), list(map(max, *ends)))
+            low, high = (
+                ([0], [255])
+                if value.dtype == UINT8
+                else (list(map(min, *ends, strict=True)), list(map(max, *ends, strict=True)))
+            )
             table["stats"] = {"min": low, "max": high}
 
     def mark_audio(self, sample_rate: int, channels: int) -> None:

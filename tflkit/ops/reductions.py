@@ -51,10 +51,12 @@ def _position(name: str, find: Callable[..., Any], options: str) -> Op:
 
 def _mean(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     if x.dtype.kind not in "iu":
-        return np.mean(x, axis, keepdims=keepdims)
-    total = np.sum(x, axis, keepdims=keepdims)
-    count = x.size // max(total.size, 1)
-    return (total - np.fmod(total, count)) // count  # towards zero, and exact beyond 2**53
+        means = np.mean(x, axis, keepdims=True)
+    else:
+        total = np.sum(x, axis, keepdims=True)
+        count = x.size // max(total.size, 1)
+        means = (total - np.fmod(total, count)) // count  # towards zero, and exact beyond 2**53
+    return means if keepdims else np.squeeze(means, axis)
 
 
 def _log_softmax(x: Array) -> Array:

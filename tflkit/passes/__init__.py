@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tflkit.files import PathLike, replacing
 from tflkit.ir import Graph, Module
@@ -30,7 +30,7 @@ class WholeModule(NamedTuple):
     arguments: Mapping[str, Any] = {}
 
 
-Pass: TypeAlias = Callable[[Graph], None] | WholeModule
+type Pass = Callable[[Graph], None] | WholeModule
 
 OPTIMIZATIONS: tuple[Pass, ...] = (
     split_activations,

@@ -100,4 +100,4 @@ def polynomial_in(x: Value, value: Value, depth: int = 6) -> list[float] | None:
 
 def is_polynomial(value: Value, x: Value, *coefficients: float) -> bool:
     found = polynomial_in(x, value)
-    return found is not None and len(found) == len(coefficients) and all(map(near, found, coefficients))
+    return found is not None and len(found) == len(coefficients) and all(map(near, found, coefficients, strict=True))

@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     bias: Value
 
     @staticmethod
-    def of(node: Node | None) -> "Layer | None":
+    def of(node: Node | None) -> Layer | None:
         if not node or node.op.weight_axis is None or node.is_quantized:
             return None
         [x], weights = node.data_inputs, node.inputs[1]

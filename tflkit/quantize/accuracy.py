@@ -25,7 +25,7 @@ class Noise(NamedTuple):
     signal: float = 0.0
     error: float = 0.0
 
-    def plus(self, expected: Array, actual: Array) -> "Noise":
+    def plus(self, expected: Array, actual: Array) -> Noise:
         """Elements that are not finite in the float model count only if they differ."""
         if expected.shape != actual.shape:
             return Noise(self.signal + _energy(np.nan_to_num(expected)), self.error + _energy(np.nan_to_num(expected)))

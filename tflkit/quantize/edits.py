@@ -99,9 +99,11 @@ class _Editor:
             return self._hybrid_lstm(node, weights)
         if layer := Layer.of(node):
             return (
-                self._integer_layer(layer, precision.dtype) if precision.is_integer else self._hybrid(layer, precision)
+                self._integer_layer(layer, precision.dtype)
+                if precision.has_integer_activations
+                else self._hybrid(layer, precision)
             )
-        if precision.is_integer:
+        if precision.has_integer_activations:
             return self._integer_op(node, precision.dtype)
         if table := table_of(node):
             return [self._look_up(node, table, precision)]

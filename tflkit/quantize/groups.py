@@ -1,7 +1,6 @@
 """Tensors that must, or had better, share one scale."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from tflkit import ops
 from tflkit.ir import Const, DType, Node, Quantization, Value
@@ -12,7 +11,7 @@ from tflkit.quantize.ranges import Range, Ranges
 from tflkit.quantize.storage import Storage
 from tflkit.quantize.variables import accesses_by_variable, contents
 
-_Member: TypeAlias = tuple[Value, DType]
+type _Member = tuple[Value, DType]
 
 _ALIKE = 2  # a part may lose this factor of its resolution to spare a conversion
 
@@ -28,7 +27,9 @@ class Groups:
         self._parents: dict[_Member, _Member] = {}
         self._joined: dict[_Member, Range] = {}
         self._fixed: dict[_Member, Quantization] = {}
-        integer_nodes = [(node, precision.dtype) for node, precision in plan.items() if precision.is_integer]
+        integer_nodes = [
+            (node, precision.dtype) for node, precision in plan.items() if precision.has_integer_activations
+        ]
         self._fixed.update(((value, INT8), trained) for value, trained in ranges.trained.items())
         for node, dtype in integer_nodes:
             if isinstance(node.op.scaling, FixedRange):

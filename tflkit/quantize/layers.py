@@ -1,7 +1,5 @@
 """One view of every op that has weights."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

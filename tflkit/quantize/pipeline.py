@@ -61,7 +61,7 @@ def quantize_module(module: Module, settings: Settings) -> QuantizationReport:
 
 def _check_feasible(module: Module, settings: Settings, policy: Policy, ranges: Ranges) -> None:
     lowest = policy.ladder[0]
-    if settings.scheme and lowest.is_integer and policy.nodes and settings.calibration is None:
+    if settings.scheme and lowest.has_integer_activations and policy.nodes and settings.calibration is None:
         if not ranges.trained or lowest is Precision.INT16:
             raise UsageError(
                 f"{settings.scheme} needs samples to learn the ranges of activations from. "
@@ -78,7 +78,7 @@ def _check_feasible(module: Module, settings: Settings, policy: Policy, ranges: 
 
 
 def _require_integers(plan: Plan, policy: Policy) -> None:
-    if floats := [node for node, precision in plan.items() if not precision.is_integer]:
+    if floats := [node for node, precision in plan.items() if not precision.has_integer_activations]:
         obstacles = [f"  {node.name!r}: {policy.obstacle(node, policy.ladder[0].dtype)}" for node in floats]
         more = [f"  and {len(floats) - 10} more"] if len(floats) > 10 else []
         lines = ["These ops cannot compute in integers:", *obstacles[:10], *more]
@@ -97,7 +97,7 @@ def _raises(policy: Policy, asked: Plan, fast: Plan, final: Plan, settings: Sett
             return "to run faster"
         if node in policy.kept:
             return "as --keep-float asks"
-        if lowest.is_integer and final[node] > lowest:
+        if lowest.has_integer_activations and final[node] > lowest:
             return "for want of a kernel or a range" if policy.obstacle(node, lowest.dtype) else "to keep a fine scale"
         return None
 

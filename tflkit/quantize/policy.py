@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from fnmatch import fnmatchcase
-from typing import TypeAlias
 
 from tflkit import ops
 from tflkit.errors import unknown_name
@@ -45,11 +44,11 @@ class Precision(IntEnum):
         return {Precision.INT8: INT8, Precision.INT16: INT16}.get(self, FLOAT32)
 
     @property
-    def is_integer(self) -> bool:
+    def has_integer_activations(self) -> bool:
         return self in (Precision.INT8, Precision.INT16)
 
 
-Plan: TypeAlias = Mapping[Node, Precision]
+type Plan = Mapping[Node, Precision]
 """Nodes that it leaves out stay as they are."""
 
 _LADDERS = {
@@ -79,9 +78,9 @@ class Policy:
         for node in self.nodes:
             wish = wishes.get(node, Precision.FLOAT32)
             sources = [plan[value.node] for value in node.data_inputs if value.node in plan]
-            if node.op.moves_data and sources and self.ladder[0].is_integer:
+            if node.op.moves_data and sources and self.ladder[0].has_integer_activations:
                 # Copying gains nothing by changing the type, so it leaves that to the ops that compute.
-                wish = max(sources) if max(sources).is_integer else max(wish, Precision.DYNAMIC)
+                wish = max(sources) if max(sources).has_integer_activations else max(wish, Precision.DYNAMIC)
             choices = (precision for precision in self.ladder if precision >= wish and self._allows(node, precision))
             fallback = (precision for precision in (*self.ladder, Precision.INT8) if self._allows(node, precision))
             plan[node] = next(choices, None) or next(fallback, Precision.FLOAT32)
@@ -109,7 +108,7 @@ class Policy:
             return precision is Precision.FLOAT32
         if precision is Precision.INT8 and node in self._swamped:
             return False
-        if precision.is_integer:
+        if precision.has_integer_activations:
             return self.obstacle(node, precision.dtype) is None
         if precision is Precision.FLOAT16:
             return any(map(is_worth_float16, node.inputs)) and node.op.infer is not None

@@ -27,13 +27,13 @@ class Range(NamedTuple):
     def span(self) -> float:
         return self.high - self.low
 
-    def joined(self, other: "Range") -> "Range":
+    def joined(self, other: Range) -> Range:
         return Range(min(self.low, other.low), max(self.high, other.high))
 
-    def with_zero(self) -> "Range":
+    def with_zero(self) -> Range:
         return self.joined(Range(0, 0))
 
-    def within(self, limits: "Range") -> "Range":
+    def within(self, limits: Range) -> Range:
         return Range(*(min(max(end, limits.low), limits.high) for end in self))
 
     def quantization(self, dtype: DType) -> Quantization:
@@ -47,11 +47,11 @@ class Range(NamedTuple):
         return Quantization((scale,), (round(-128 - low / scale),))
 
     @staticmethod
-    def covered_by(int8: Quantization) -> "Range":
+    def covered_by(int8: Quantization) -> Range:
         return Range(*(int8.scales[0] * (level - int8.zero_points[0]) for level in (-128, 127)))
 
     @staticmethod
-    def of(array: Array) -> "Range":
+    def of(array: Array) -> Range:
         ends = np.nan_to_num([array.min(initial=0), array.max(initial=0)]).clip(-1e30, 1e30)
         return Range(*ends.tolist())
 

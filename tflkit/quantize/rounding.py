@@ -101,7 +101,8 @@ def error_aware(weights: Array, scales: Array, limits: tuple[int, int], rows: Ar
     order, feedback = _feedback(seen / np.abs(seen).max())
 
     def columns(array: Array) -> Array:
-        return np.broadcast_to(array, weights.shape).reshape(-1, depth).T[order]
+        rows: Array = np.broadcast_to(array, weights.shape).reshape(-1, depth)
+        return rows.T[order]
 
     levels = np.empty((depth, weights.size // depth), np.int8)
     levels[order] = _round_in_turn(columns(weights), columns(scales), limits, feedback)

@@ -171,7 +171,7 @@ def _as_stack(array: Array, value: Value) -> Array | None:
 
 
 def _fits(shape: Sequence[int], value: Value) -> bool:
-    return len(shape) == value.rank and all(map(dims.may_equal, shape, value.shape))
+    return len(shape) == value.rank and all(map(dims.may_equal, shape, value.shape, strict=True))
 
 
 def _checked(array: Array, name: str, value: Value, label: str) -> Array:

@@ -97,7 +97,7 @@ class Search:
 
     def _price(self, node: Node, precision: Precision) -> float:
         """What it takes to raise an op: time if it computes in integers, and otherwise room."""
-        return speed.node_cost(node, Precision.INT16) if precision.is_integer else speed.weight_bytes(node)
+        return speed.node_cost(node, Precision.INT16) if precision.has_integer_activations else speed.weight_bytes(node)
 
     def _coarseness(self, node: Node) -> float:
         """A guess at the harm, from how wide the ranges of the op's tensors are beside their usual values."""

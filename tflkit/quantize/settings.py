@@ -42,7 +42,7 @@ class Settings(NamedTuple):
         keep_float: Iterable[str] | str | None = None,
         progress: Progress | None = None,
         **others: Any,
-    ) -> "Settings":
+    ) -> Settings:
         """From the keywords of `tflkit.convert`. Those that contradict each other are refused."""
         settings = Settings(
             scheme=None if quantize is None else _choice("quantization scheme", quantize, SCHEMES),
@@ -98,7 +98,7 @@ def _decibels(given: Any) -> float:
     """A number, perhaps as text with its unit."""
     try:
         decibels = float(given.lower().strip().removesuffix("db") if isinstance(given, str) else np.float64(given))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         decibels = math.nan
     if math.isnan(decibels):
         raise UsageError(f"--min-snr should be a number of decibels, such as 20, not {given!r}.")

@@ -1,7 +1,5 @@
 """What calibration remembers of a tensor. The memory that it takes does not grow with the number of samples."""
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

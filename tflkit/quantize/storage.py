@@ -19,7 +19,7 @@ class Storage(NamedTuple):
     quantization: Quantization | None = None
 
     @staticmethod
-    def of(value: Value) -> "Storage":
+    def of(value: Value) -> Storage:
         return Storage(value.dtype, value.quantization)
 
     @property
@@ -32,7 +32,7 @@ class Storage(NamedTuple):
         assert self.quantization
         return self.quantization.zero_points[0]
 
-    def with_other_sign(self) -> "Storage":
+    def with_other_sign(self) -> Storage:
         """uint8 for int8 or the reverse, for the same reals."""
         dtype, shift = (UINT8, 128) if self.dtype == INT8 else (INT8, -128)
         return Storage(dtype, Quantization((self.scale,), (self.zero_point + shift,)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from tflkit.readers.tensors import (
     split_strings,
 )
 
-Extents: TypeAlias = Sequence[tuple[int, int]]
+type Extents = Sequence[tuple[int, int]]
 """Part of a tensor, as a start and a length for each dimension. The length `WHOLE` takes all of one."""
 
 WHOLE = -1
@@ -62,7 +61,7 @@ class Checkpoint:
             raise damaged(f"its checkpoint has no value for {name!r}, so it may belong to another model")
         return parse("BundleEntryProto", self._entries[key])
 
-    def _pieces(self, key: bytes, name: str, entry: Message) -> list[tuple["_Region", Data]]:
+    def _pieces(self, key: bytes, name: str, entry: Message) -> list[tuple[_Region, Data]]:
         """The parts in which a tensor was saved, and where each belongs."""
         dtype, shape = decode_dtype(entry.dtype), decode_known_shape(entry.shape)
         if not entry.slices:
@@ -117,7 +116,7 @@ def _strings(content: bytes, shape: tuple[int, ...], crc: int, name: str) -> Arr
     return strings.reshape(shape)
 
 
-_Region: TypeAlias = tuple[range, ...]
+type _Region = tuple[range, ...]
 
 
 def _region(extents: Extents, shape: tuple[int, ...], name: str) -> _Region:

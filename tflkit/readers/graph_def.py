@@ -95,7 +95,7 @@ def _composite(attributes: Message) -> Composite | None:
     text = _DECODERS["s"](stated.s)
     try:
         spelled = text_format.Parse(text, parse("NameAttrList", b""))
-    except (text_format.ParseError, RecursionError, UnicodeError):
+    except text_format.ParseError, RecursionError, UnicodeError:
         return Composite(text, {})
     return Composite(spelled.name, _Attributes(spelled.attr))
 

@@ -1,13 +1,10 @@
 """A mapping that does its work on demand."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
-
-Key = TypeVar("Key")
-Decoded = TypeVar("Decoded")
+from typing import Any
 
 
-class LazyMapping(Mapping[Key, Decoded]):
+class LazyMapping[Key, Decoded](Mapping[Key, Decoded]):
     """Has the keys of `sources`, and decodes each value when it is first asked for."""
 
     def __init__(self, sources: Mapping[Key, Any], decode: Callable[[Any], Decoded]) -> None:

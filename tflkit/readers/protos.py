@@ -1,7 +1,7 @@
 """TensorFlow's protobuf messages, in a private pool so that they never clash with TensorFlow's own."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf import any_pb2, text_format
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from tflkit.errors import SourceError
 from tflkit.generated.tensorflow import FILE_DESCRIPTOR
 
-Message: TypeAlias = Any  # the classes are made at run time, from schema/tensorflow.proto
+type Message = Any  # the classes are made at run time, from schema/tensorflow.proto
 
 
 def _pool_of(file_descriptor: bytes) -> DescriptorPool:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tflkit.ir.data import Data
 from tflkit.ir.dtypes import DType
 
-DeclaredShape: TypeAlias = tuple[int | None, ...] | None
+type DeclaredShape = tuple[int | None, ...] | None
 """A shape as a model declares it: None for an unknown size, or in place of the tuple for an unknown rank."""
 
 

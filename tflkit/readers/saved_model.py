@@ -96,7 +96,7 @@ def _assets(meta_graph: Message) -> list[Message]:
 def _asset_path(model_file: Path, filename: str) -> Path:
     try:
         path = (model_file.parent / "assets" / filename).resolve()
-    except (OSError, RuntimeError, ValueError):
+    except OSError, RuntimeError, ValueError:
         raise damaged(f"the name of its asset {filename!r} leads nowhere") from None
     # Download caches link every file of a model into one store, so a link to beside the model file is sound too.
     in_same_store = model_file.is_symlink() and path.parent == model_file.resolve().parent

@@ -25,7 +25,7 @@ class _Scope(NamedTuple):
 
     function: Function
     arguments: Mapping[str, Port]
-    caller: "_Scope | None" = None
+    caller: _Scope | None = None
 
 
 class _Origin(NamedTuple):
@@ -147,7 +147,7 @@ def _extents(part: bytes) -> Extents:
         for extent in part.split()[-1].split(b":"):
             start, length = (0, WHOLE) if extent == b"-" else map(int, extent.split(b","))
             extents.append((start, length))
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise damaged(f"its restore op asks for the malformed part {part!r}") from None
     return extents
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tflkit.legalize.keras.walker import Site, Tensor
 from tflkit.legalize.keras.windows import PerAxis, per_axis
 from tflkit.legalize.operands import narrowed
 
-Masks: TypeAlias = Sequence[Value | None] | None
+type Masks = Sequence[Value | None] | None
 
 _COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "Add": operator.add,

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tflkit.ir.op import keyword_names
 from tflkit.legalize.overrides import Overrides
 from tflkit.readers.keras.records import Layer
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # In the order of how often models need them. Each is imported only when the earlier ones lack a rule.
 _FAMILIES = (
@@ -31,7 +29,7 @@ OP_RULES: dict[str, Rule] = {}
 OVERRIDES: Overrides[Rule] = Overrides()
 
 
-def lowers_layer(
+def lowers_layer[Function: Callable[..., Any]](
     *kinds: str,
     ignores: Iterable[str] = (),
     floating: bool = False,
@@ -60,7 +58,9 @@ def lowers_layer(
     return register
 
 
-def lowers_op(*kinds: str, ignores: Iterable[str] = (), floating: bool = False) -> Callable[[Function], Function]:
+def lowers_op[Function: Callable[..., Any]](
+    *kinds: str, ignores: Iterable[str] = (), floating: bool = False
+) -> Callable[[Function], Function]:
     """The same for the nodes that `keras.ops` functions leave in a model."""
     return lowers_layer(*kinds, ignores=ignores, floating=floating, table=OP_RULES)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
@@ -12,7 +12,7 @@ from tflkit.legalize.keras.rules import lowers_layer
 from tflkit.legalize.keras.walker import Site
 from tflkit.ops.registry import require_few_parts
 
-PerAxis: TypeAlias = int | Sequence[int]
+type PerAxis = int | Sequence[int]
 
 CHANNELS_LAST = "channels_last"
 _IMPLIED = ("filters", "kernel_size", "use_bias", "groups", "depth_multiplier", "rank")
@@ -69,7 +69,7 @@ def slide_transposed(
 
     def transposed(x: Value, kernel: Value, strides: list[int], dilations: list[int], padding: str) -> Value:
         windows = [(size - 1) * dilation + 1 for size, dilation in zip(kernel.static_shape, dilations, strict=False)]
-        sizes = list(map(partial(_transposed_size, padding), x.shape[1:-1], windows, strides, extras))
+        sizes = list(map(partial(_transposed_size, padding), x.shape[1:-1], windows, strides, extras, strict=True))
         return emit.convolve_transposed(x, kernel, sizes, strides, dilations, padding)
 
     return slide(transposed, x, kernel, strides, padding, data_format, dilation_rate)

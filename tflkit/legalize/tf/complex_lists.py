@@ -1,7 +1,5 @@
 """A list of complex tensors, held as a list for each part."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,7 +38,13 @@ class ComplexList(Abstract):
 def by_parts(*operands: Lowered, site: Site) -> list[Lowered]:
     reals = [x.real if isinstance(x, Complex | ComplexList) else x for x in operands]
     imaginaries = [x.imag if isinstance(x, Complex | ComplexList) else x for x in operands]
-    return list(map(_joined, *(site.lower(site.record.op, side, site.record.attrs) for side in (reals, imaginaries))))
+    return list(
+        map(
+            _joined,
+            *(site.lower(site.record.op, side, site.record.attrs) for side in (reals, imaginaries)),
+            strict=True,
+        )
+    )
 
 
 def _joined(real: Lowered, imag: Lowered) -> Lowered:

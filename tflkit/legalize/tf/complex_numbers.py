@@ -44,7 +44,7 @@ def _lower_linear(name: str) -> None:
             return [Complex(real) for real in reals]
         imaginary_parts = [operand.imag if isinstance(operand, Complex) else operand for operand in operands]
         # Where only the runtime knows a size, each part has an unknown of its own for it. They are equal all the same.
-        return list(map(Complex, reals, _on_reals(site, imaginary_parts, name)))
+        return list(map(Complex, reals, _on_reals(site, imaginary_parts, name), strict=True))
 
 
 @lowers("Shape", "ShapeN", "Size", "Rank", of=Complex)

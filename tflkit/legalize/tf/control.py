@@ -95,10 +95,10 @@ class Optional(Abstract):
     def parts(self) -> Sequence[Value]:
         return self.values or ()
 
-    def with_parts(self, parts: Sequence[Value]) -> "Optional":
+    def with_parts(self, parts: Sequence[Value]) -> Optional:
         return Optional(parts) if self.values else self
 
-    def widened(self, other: Abstract) -> "Optional":
+    def widened(self, other: Abstract) -> Optional:
         if self.values or not other.parts():
             return self
         shapes = ([size if isinstance(size, int) else 1 for size in part.shape] for part in other.parts())

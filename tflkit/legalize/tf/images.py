@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from tflkit import emit, ops
 from tflkit.ir import Operand, Size, Value, as_value
@@ -10,7 +9,7 @@ from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.walker import Site
 
-Reader: TypeAlias = Callable[[Value, Value], Value]
+type Reader = Callable[[Value, Value], Value]
 """From rows and columns, which broadcast to [images, height, width], to the pixels there."""
 
 _BOX_COLOURS = (

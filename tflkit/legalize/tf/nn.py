@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
 from tflkit.ir import Op, Value, as_value, dims
 from tflkit.ir.dtypes import FLOAT32
 from tflkit.legalize.rules import lowers
-
-T = TypeVar("T")
 
 
 class Layout:
@@ -22,7 +19,7 @@ class Layout:
         self.channels_first = data_format.startswith("NC")
         self.channel_axis = 1 if self.channels_first else -1
 
-    def spatial(self, per_axis: Sequence[T]) -> Sequence[T]:
+    def spatial[T](self, per_axis: Sequence[T]) -> Sequence[T]:
         return per_axis[2:] if self.channels_first else per_axis[1:-1]
 
     def steps(self, per_axis: Sequence[int]) -> Sequence[int]:

@@ -4,7 +4,7 @@ Each has a form for handles and one for TensorFlow 1's references. The second re
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tflkit import emit, ops
 from tflkit.ir import Value, as_value
@@ -14,8 +14,6 @@ from tflkit.legalize.operands import Lowered, narrowed
 from tflkit.legalize.rules import lowers
 from tflkit.legalize.tf.variables import Variable
 from tflkit.legalize.walker import Site
-
-Update = TypeVar("Update", bound=Callable[..., Any])
 
 _SCATTERS = ("Update", "Add", "Sub", "Min", "Max")
 
@@ -28,7 +26,7 @@ def assign(variable: Variable, value: Lowered, *, site: Site) -> Variable:
     return variable
 
 
-def updates(*op_names: str) -> Callable[[Update], Update]:
+def updates[Update: Callable[..., Any]](*op_names: str) -> Callable[[Update], Update]:
     """Register a function from the values of an op's inputs to the new values of its first inputs, the variables."""
 
     def register(update: Update) -> Update:
@@ -47,7 +45,7 @@ def updates(*op_names: str) -> Callable[[Update], Update]:
     return register
 
 
-def optimizer(*names: str) -> Callable[[Update], Update]:
+def optimizer[Update: Callable[..., Any]](*names: str) -> Callable[[Update], Update]:
     return updates(*(f"{form}Apply{name}" for name in names for form in ("", "Resource")))
 
 

@@ -80,7 +80,7 @@ class Variable(Abstract):
         """The kernel that reads a variable takes its shape to be fixed."""
         value = narrowed(operand if isinstance(operand, Value) else operand.as_tensor())
         shape, declared = self._stored().shape, self.record.attrs.get("shape", ())
-        fits = value.rank == len(shape) and all(map(dims.may_equal, value.shape, shape))
+        fits = value.rank == len(shape) and all(map(dims.may_equal, value.shape, shape, strict=True))
         if not fits or (value.shape != shape and (declared is None or None in declared)):
             raise ConversionError(f"it changes the shape of the variable {self.name!r}, which must stay {list(shape)}")
         return emit.reshape(value, shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import dropwhile, groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 from tflkit import emit, ops
 from tflkit.errors import ConversionError
@@ -13,7 +13,7 @@ from tflkit.passes.conform import blocks
 from tflkit.passes.conform.integers import split_by_sizes
 from tflkit.passes.conform.limits import has_unfit_rank
 
-Groups: TypeAlias = list[list[int]]
+type Groups = list[list[int]]
 """Runs of neighbouring axes, each of which becomes one."""
 
 

@@ -1,12 +1,9 @@
 """Dropping the variables of loops and the results of branches that nothing needs."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import TypeVar
 
 from tflkit.ir import Const, Graph, Node, Value
 from tflkit.passes.loops.loop import Loop
-
-T = TypeVar("T")
 
 
 def prune_loop(loop: Loop) -> None:
@@ -73,5 +70,5 @@ def _keep_operands(graph: Graph, node: Node, inputs: Collection[int], outputs: C
     graph.remove_dead([*producers, node])
 
 
-def _only(items: Sequence[T], kept: Collection[int]) -> list[T]:
+def _only[T](items: Sequence[T], kept: Collection[int]) -> list[T]:
     return [item for index, item in enumerate(items) if index in kept]

@@ -85,7 +85,7 @@ def _member(path: Path, file: BinaryIO, archive: zipfile.ZipFile, member: zipfil
 def _model(config: bytes, metadata: bytes, stores: Sequence[Store]) -> KerasModel:
     try:
         version = parse_version(json.loads(metadata)["keras_version"])
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise damaged("its 'metadata.json' names no version of Keras") from None
     if not stores:
         raise damaged("it has no 'model.weights.h5'")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from tflkit.errors import SourceError
 from tflkit.readers.keras.archive import whole_file
@@ -14,7 +13,7 @@ from tflkit.readers.keras.roles import QUANTIZING_WRAPPERS, is_trained, roles_of
 _WEIGHTS = "model_weights"
 _TELLING_ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
 
-Slot: TypeAlias = tuple[Layer, str]
+type Slot = tuple[Layer, str]
 """A layer, and the role of one of its weights."""
 
 

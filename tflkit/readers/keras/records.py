@@ -1,7 +1,5 @@
 """A Keras model as plain records, the same for every version of Keras and every file format."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

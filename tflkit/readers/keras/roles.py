@@ -35,7 +35,7 @@ def is_trained(role: str) -> bool:
 
 def rounded_weights(wrapper: Layer) -> list[str]:
     """The weights of its layer that a quantizing wrapper rounds."""
-    return list(map(str, wrapper.config["quantize_config"]["config"].get("weight_attrs", ())))
+    return list(map(str, wrapper.config.get("quantize_config", {}).get("config", {}).get("weight_attrs", ())))
 
 
 def _biased(*kernels: str, owner: str = "") -> Callable[[Config], list[str]]:
