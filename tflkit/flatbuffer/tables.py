@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import flatbuffers
@@ -106,7 +107,7 @@ class Tables:
         shape = _default_shape(value)
         if any(size >= 1 << 31 for size in shape):
             raise ConversionError(f"{value.name!r} is {value.type}, but a .tflite file has 32-bit sizes.")
-        fields = {"Shape": self._ints(shape), "HasRank": not shape}
+        fields = {"Shape": self._ints(shape)} if shape else {"Shape": self._ints(()), "HasRank": True}
         if name:
             fields["Name"] = self._string(name)
         if not value.is_static:
@@ -246,9 +247,10 @@ class Tables:
         return self._table("Buffer", Offset=1, Size=1) if outside else self._table("Buffer", Data=self._ints([]))
 
     def _table(self, name: str, **fields: Any) -> int:
-        getattr(tflite, f"{name}Start")(self._builder)
-        for field, value in fields.items():
-            getattr(tflite, f"{name}Add{field}")(self._builder, value)
+        start, adders = _bindings(name, *fields)
+        start(self._builder)
+        for add, value in zip(adders, fields.values(), strict=True):
+            add(self._builder, value)
         return int(self._builder.EndObject())
 
     def _table_vector(self, tables: Iterable[int]) -> int:
@@ -292,6 +294,11 @@ class _Names:
         earlier = self._uses.get(value.name, 0)
         self._uses[value.name] = earlier + 1
         return f"{value.name};{earlier}" if earlier else value.name
+
+
+@cache
+def _bindings(table: str, *fields: str) -> tuple[Callable[..., None], list[Callable[..., None]]]:
+    return getattr(tflite, f"{table}Start"), [getattr(tflite, f"{table}Add{field}") for field in fields]
 
 
 def _tensor_key(value: Value, names: _Names) -> Hashable:

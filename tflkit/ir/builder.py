@@ -115,7 +115,7 @@ class Builder:
         # A layer that absorbs its neighbours is still known by its own name.
         name = like.name if like and op.weight_axis is not None else self.source_name
         node = self._add_node(op, [self.tensor(value) for value in inputs], options, types, name)
-        for value, array in zip(node.outputs, known or (), strict=False):
+        for value, array in zip(node.outputs, known, strict=True) if known else ():
             value.known = array
         return node.outputs
 
@@ -161,7 +161,7 @@ class Builder:
     ) -> Node:
         position = self._anchor.position if self._anchor else len(self.graph.nodes)
         node = graphs.Node(op, inputs, options, name, position)
-        node.outputs = tuple(Value(type, name, self.graph, node) for type in types)
+        node.outputs = tuple([Value(type, name, self.graph, node) for type in types])
         self.graph.nodes[node] = None
         self.created.append(node)
         for value in node.outputs:

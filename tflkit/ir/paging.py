@@ -11,6 +11,7 @@ from tflkit.ir.dtypes import Array
 
 BLOCK_BYTES = 128 << 20
 _TILE = 128
+_SMALL_BYTES = 32 << 10  # these fit the cache whole
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _mappings_lock = threading.Lock()
@@ -48,6 +49,8 @@ def byte_blocks(array: Array) -> Iterator[Array]:
 def contiguous(array: Array) -> Array:
     if array.flags.c_contiguous:
         return array
+    if array.nbytes <= _SMALL_BYTES:
+        return array.copy()
     result = np.empty(array.shape, array.dtype)
     spans = [abs(stride) * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
     axis = spans.index(max(spans))

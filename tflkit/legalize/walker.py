@@ -142,10 +142,10 @@ class Scope:
                 pending.pop()
                 continue
             record = self._record(name)
-            needs = [*record.after, *(port.node for port in record.inputs if port not in self.fed)]
-            waiting = [need for need in needs if need not in self.results]
+            waiting = [need for need in record.after if need not in self.results]
+            waiting += [port.node for port in record.inputs if port.node not in self.results and port not in self.fed]
             if not waiting:
-                self.results[name] = self._lower(record)
+                self.results[pending.pop()] = self._lower(record)
             elif name in entered:
                 raise SourceError(f"The graph has a cycle through {name!r} that is no loop. Export it again.")
             else:
@@ -193,7 +193,7 @@ def _choose(op: str, operands: Sequence[Lowered]) -> tuple[Rule | None, Sequence
     """The rule for these kinds of operand, and the operands as it expects them."""
     kinds = [type(operand) for operand in operands if isinstance(operand, Abstract)]
     rules = rules_for(op, kinds)
-    rule = next((rules[kind] for kind in (*kinds, object) if kind in rules), None)
+    rule = next((rules[kind] for kind in (*kinds, object) if kind in rules), None) if kinds else rules.get(object)
     if Failure in kinds and not (rule and rule.lazy):
         return rule or next(iter(rules.values()), None), operands
     if not rule and (rule := rules.get(Value)) and kinds:
