@@ -160,6 +160,12 @@ def test_an_op_that_an_old_runtime_lacks_is_named():
         fitted(lambda x: ops.CUMSUM(x, 0), X, runtime="2.3")
 
 
+def test_a_mean_of_integers_is_taken_at_once():
+    x = integers(3, 2, 5, 2, 3, low=0, high=99)
+    mean = fitted(lambda x: ops.MEAN(x, [0, 2, 4]), x, target="gpu")
+    assert_close(run(mean, x), [x.sum((0, 2, 4), np.int32) // 45], tolerance=0)
+
+
 def together(cases):
     """One model of several cases, since the accelerator takes long to start."""
     inputs = [x for _, *own in cases.values() for x in own]

@@ -145,7 +145,7 @@ _OPS = {
         Limit(_is_forward_slice, "it only steps forwards, and keeps the rank"),
         _IMAGE_LIKE,
     ],
-    "TOPK_V2": [types(*_REAL), constant("count", 1)],
+    "TOPK_V2": [types(*_REAL), _COMPUTED, constant("count", 1)],
     "TRANSPOSE_CONV": [_FLOATS, constant("shape", 0)],
 }
 

@@ -52,7 +52,10 @@ def reduce_in_3d(node: Node) -> Value | None:
     x, axes = node.inputs
     if not _has_many_axes(node) or not isinstance(axes, Const):
         return None
-    for first, last in reversed(_runs(sorted({x.axis(axis) for axis in axes.ints()}))):
+    runs = _runs(sorted({x.axis(axis) for axis in axes.ints()}))
+    if node.op is ops.MEAN and len(runs) > 1 and not x.is_float:  # each round would drop a remainder
+        return None
+    for first, last in reversed(runs):
         x = emit.reshape(node.rebuilt(_around(x, first, last), [1]), (*x.shape[:first], *x.shape[last + 1 :]))
     return emit.reshape(x, node.output.shape)
 
