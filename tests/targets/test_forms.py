@@ -74,6 +74,7 @@ GPU_FAULTS = {
     "infinite pad": (lambda x: ops.LOGISTIC(ops.PADV2(x, RIM, -np.inf)), IMAGE),
     "parts that meet": (lambda x: ops.GELU(ops.MINIMUM(*emit.split(x * 2, 2, -1))), FLAT),
     "first truth": (lambda x: ops.ARG_MAX(x > 1, 0, output_type=INT32), np.float32([[0, 2], [2, 0], [0, 0]])),
+    "slopes for a batch": (lambda x: ops.PRELU(x, floats(2, 3, 4)), floats(2, 2, 3, 4)),
     "negative axis": (lambda x: ops.CUMSUM(x, -1), IMAGE),
     "one choice": (lambda x: ops.SELECT_V2(x > 0, x, x), X),
     "one part": (lambda x: emit.stack([x, x], 1), X),

@@ -76,6 +76,11 @@ def is_pointwise_multiplier(node: Node) -> bool:
     return weights.shape[1:3] == (1, 1) and 1 != x.shape[3] != weights.shape[3]
 
 
+def _has_slopes_that_load(node: Node) -> bool:
+    x, slope = node.inputs
+    return slope.size == slope.shape[-1] or (x.rank == _IMAGE_RANK and dims.smallest(x.shape[0]) == 1)
+
+
 def _parts_do_not_meet(node: Node) -> bool:
     users = {
         user for part in node.outputs for user in part.users if ops.BUILTINS.get(user.op.name, user.op).elementwise
@@ -175,6 +180,7 @@ _FAULTS: list[Mapping[str, Sequence[Limit]]] = [
         "LEAKY_RELU": [Limit(lambda node: 0 <= node.options.get("alpha", 0) <= 1, "it needs a slope from 0 to 1")],
         "ONE_HOT": [Limit(lambda node: node.inputs[0].rank < 3, "it mistakes the axes of the indices")],
         "POW": [Limit(can_raise, "it gives NaN for a negative base")],
+        "PRELU": [Limit(_has_slopes_that_load, "it has a slope for each element only in a single image")],
         "REVERSE_V2": [
             Limit(
                 lambda node: depth(node.inputs[0]) < 4 or not works_across_lanes(node),
