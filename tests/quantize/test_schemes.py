@@ -299,3 +299,13 @@ def test_a_normalization_gets_back_the_factors_that_tame_its_outliers(outlier):
     model = quantized(function, ROWS * sizes, scheme="dynamic", calibrate=False)
     assert op_names(model).count("MUL") == (3 if outlier > 1 else 2)
     assert worst_snr(model, function, ROWS[0] * sizes) > 35
+
+
+def test_a_squared_difference_far_finer_than_its_operands():
+    def function(x, y):
+        return ops.SQUARED_DIFFERENCE(x, y) + x
+
+    xs = floats(8, 2, 16) * 100
+    model = quantized(function, xs, xs + 1e-3)
+    assert "SQUARED_DIFFERENCE" in op_names(model)
+    assert worst_snr(model, function, xs[0], xs[0] + 1e-3) > 30

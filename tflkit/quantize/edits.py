@@ -13,7 +13,7 @@ from tflkit.quantize.layers import Layer, lstm_weights, table_of
 from tflkit.quantize.policy import ORDERINGS, Plan, Precision, is_conversion, is_worth_float16, matrix_of
 from tflkit.quantize.ranges import Range, Ranges
 from tflkit.quantize.settings import Settings
-from tflkit.quantize.storage import FLOAT, MOST_SUM_GAIN, Storage, convert
+from tflkit.quantize.storage import FLOAT, Storage, convert, finest_scale
 from tflkit.quantize.weights import Grain, Weights, sums_fit_32_bits, with_integer_bias
 
 _MOST_PRODUCT_GAIN = 255  # XNNPACK refuses a layer that scales up by more
@@ -164,9 +164,7 @@ class _Editor:
         if node.op.scaling is Scaling.SHARED:
             results = [data[0] if value.dtype == FLOAT32 else Storage.of(value) for value in node.outputs]
         else:
-            is_sum = node.op in (ops.ADD, ops.SUB)
-            finest = max(storage.scale for storage in data) / MOST_SUM_GAIN if is_sum else 0.0
-            results = [self._result(value, dtype, finest) for value in node.outputs]
+            results = [self._result(value, dtype, finest_scale(node.op, data)) for value in node.outputs]
         options = {"pot_scale_int16": False} if node.op in (ops.ADD, ops.SUB) and dtype == INT16 else {}
         return self._copy(node, inputs, results, **options)
 

@@ -1,5 +1,6 @@
 """The ways that an activation is stored, and the ops that turn one into another."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from tflkit.ir import Const, DType, Op, Quantization, Type, Value, builder
 from tflkit.ir.dtypes import FLOAT32, INT8, INT16, UINT8
 from tflkit.quantize.settings import Settings
 
-MOST_SUM_GAIN = 4096  # if a sum's scale is much finer than its terms', the kernel aborts
+_MOST_SUM_GAIN = 4096
 
 
 class Storage(NamedTuple):
@@ -55,13 +56,23 @@ def convert(value: Value, storage: Storage, settings: Settings) -> Value:
     return _apply(ops.QUANTIZE if storage.quantization else ops.DEQUANTIZE, [value], storage)
 
 
+def finest_scale(op: Op, operands: Sequence[Storage]) -> float:
+    """Of a result. With a finer one, the kernel aborts."""
+    if op in (ops.ADD, ops.SUB):
+        return max(storage.scale for storage in operands) / _MOST_SUM_GAIN
+    if op is ops.SQUARED_DIFFERENCE:
+        spare_bits = 14 if operands[0].dtype == INT8 else 0
+        return 2 * (2 * max(storage.scale for storage in operands)) ** 2 / (1 << spare_bits)
+    return 0.0
+
+
 def _widen(value: Value, storage: Storage) -> Value:
     """QUANTIZE learnt this only lately. int16 has no zero point, so a sum takes that away and sets the scale."""
     narrow = Storage.of(value)
     same_steps = Quantization((narrow.scale,), (0,))
     levels = _apply(ops.CAST, [value], Storage(INT16, same_steps), out_data_type=INT16)
     offset = Const(np.array(-narrow.zero_point, np.int16), value.name, same_steps)
-    if storage.scale * MOST_SUM_GAIN >= narrow.scale:
+    if storage.scale * _MOST_SUM_GAIN >= narrow.scale:
         return _apply(ops.ADD, [levels, offset], storage, pot_scale_int16=False)
     centered = _apply(ops.ADD, [levels, offset], Storage.of(levels), pot_scale_int16=False)
     return _apply(ops.QUANTIZE, [centered], storage)
