@@ -47,9 +47,9 @@ def _tensorflow() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         return import_module("tensorflow")
-    except ImportError as error:
+    except Exception as error:  # beside too new a NumPy, it is there but fails in any way
         raise UsageError(
-            "Running the source model needs TensorFlow. Get it with: pip install 'tflkit[tensorflow]'"
+            f"Running the source model needs TensorFlow ({error}). Get it with: pip install 'tflkit[tensorflow]'"
         ) from error
 
 
