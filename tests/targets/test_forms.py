@@ -215,6 +215,17 @@ def test_what_only_resembles_a_fault_stays(function, x):
     assert op_names(fitted(function, x, target="gpu")) == op_names(original)
 
 
+def test_a_tensor_that_a_later_partition_reads_is_kept():
+    def function(x):
+        y = convolved(x)
+        return y + ops.UNSORTED_SEGMENT_SUM(ops.TANH(ops.SIN(y * 3)), [0], 1)
+
+    assert [fault.op for fault in tflkit.assess(finished(build(function, IMAGE)), "gpu").faults] == ["MUL"]
+    model = fitted(function, IMAGE, target="gpu")
+    assert op_names(model)[:3] == ["CONV_2D", "TILE", "MUL"]
+    assert_close(run(model, IMAGE), answers(function, IMAGE))
+
+
 @pytest.mark.parametrize("target", ["gpu", "micro"])
 def test_empty_tensors_are_refused(target):
     with pytest.raises(tflkit.ConversionError, match="no empty tensors"):

@@ -1,11 +1,10 @@
 """LiteRT's GPU accelerator."""
 
-from dataclasses import replace
-
 from tflkit import ops
 from tflkit.ir import DType, Node, State, Value, dims
 from tflkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
-from tflkit.targets.gpu_faults import faults
+from tflkit.targets.gpu_faults import FAULTS
+from tflkit.targets.gpu_merges import lost_input
 from tflkit.targets.target import (
     NOT_EMPTY,
     Limit,
@@ -169,7 +168,16 @@ _VITAL = [
     Limit(lambda node: all(x.dtype.name != "bfloat16" for x in node.outputs), "it takes no bfloat16"),
 ]
 
-_TAKEN = Target(
-    "gpu", "the GPU", _OPS, _GENERAL, _NEWEST_VERSIONS, _VITAL, takes="largest", half_precision=True, int16=False
+TARGET = Target(
+    "gpu",
+    "the GPU",
+    _OPS,
+    _GENERAL,
+    _NEWEST_VERSIONS,
+    _VITAL,
+    FAULTS,
+    lost_input,
+    takes="largest",
+    half_precision=True,
+    int16=False,
 )
-TARGET = replace(_TAKEN, faults=faults(_TAKEN.refusal))

@@ -1,7 +1,6 @@
 """Nodes that the GPU accelerator takes, but computes wrongly. The tests show each on the real one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -128,7 +127,7 @@ _ONCE_EACH = Limit(lambda node: len(set(node.inputs)) == len(node.inputs), "it a
 _NO_BARE_BYTES = Limit(lambda node: not has_bare_bytes(node), "it fails on an 8-bit constant that has no scale")
 _SPOILT = "it mixes in a NaN from beyond a last axis that is no multiple of 4"
 
-_FAULTS: list[Mapping[str, Sequence[Limit]]] = [
+_TABLES: list[Mapping[str, Sequence[Limit]]] = [
     each("DYNAMIC_UPDATE_SLICE MIRROR_PAD PAD PADV2", _AS_IMAGE),
     each("MIRROR_PAD PAD PADV2", Limit(can_pad, "it pads only floats, and with a number that half precision holds")),
     each("DIV FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL RIGHT_SHIFT SUB", _ALIGNED, _IN_ORDER),
@@ -197,10 +196,4 @@ _FAULTS: list[Mapping[str, Sequence[Limit]]] = [
     },
 ]
 
-
-def faults(is_refused: Callable[[Node], object]) -> dict[str, list[Limit]]:
-    """By op. `is_refused` tells which nodes stay on the CPU."""
-    merged = Limit(partial(gpu_merges.keeps_its_input, is_refused=is_refused), "it loses its input, which others need")
-    tables = [*_FAULTS, each(" ".join(("ADD", "MUL", *LAYERS, *POOLS)), merged)]
-    names = {name for table in tables for name in table}
-    return {name: [limit for table in tables for limit in table.get(name, ())] for name in names}
+FAULTS = {name: [limit for table in _TABLES for limit in table.get(name, ())] for table in _TABLES for name in table}

@@ -1,6 +1,6 @@
 """The GPU accelerator merges paddings and constant operands into layers, also where that changes the result."""
 
-from collections.abc import Callable
+from collections.abc import Container
 
 from tflkit.ir import Node, Shape, Value
 from tflkit.passes.facts import is_nonnegative, scalar
@@ -49,13 +49,13 @@ def keeps_its_padding(node: Node) -> bool:
     return is_zero and node.op.name not in POOLS
 
 
-def keeps_its_input(node: Node, is_refused: Callable[[Node], object]) -> bool:
+def lost_input(node: Node, partition: Container[Node]) -> Value | None:
     """What lies between two merged nodes is gone, even if it is an output or the CPU reads it."""
     between = aliases(x) if (x := computed_input(node)) else []
-    if not (between and between[-1].node and _may_merge(between[-1].producer, node)):
-        return True
+    if not (between and between[-1].node in partition and _may_merge(between[-1].producer, node)):
+        return None
     others = {user for value in between for user in value.users} - {node, *(value.node for value in between)}
-    return not others or not all(map(is_refused, others))
+    return x if others and not any(user in partition for user in others) else None
 
 
 def _may_merge(first: Node, second: Node) -> bool:

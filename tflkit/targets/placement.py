@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tflkit.ir import Graph, Module, Node
+from tflkit.ir import Graph, Module, Node, Value
 from tflkit.targets.target import Target, first_broken, is_constant, kernel_name
 
 _INDENT = " " * 14
@@ -114,28 +114,50 @@ def place(module: Module, target: Target, versions: Mapping[str, int] | None = N
     return Placement(target.name, target.title, partitions)
 
 
+def lost_inputs(graph: Graph, target: Target) -> dict[Node, Value]:
+    """The nodes of the target's partitions that would lose an input which is also needed outside."""
+    return _lost_inputs(_Cut.of(graph, target, {}).taken, target) if target.lost_input else {}
+
+
+class _Cut(NamedTuple):
+    """A graph in runs of nodes that the target takes, or refuses."""
+
+    runs: list[list[Node]]
+    taken: list[list[Node]]
+    reasons: dict[Node, str | None]
+
+    @staticmethod
+    def of(graph: Graph, target: Target, versions: Mapping[str, int]) -> _Cut:
+        nodes = graph.schedule()
+        reasons = {
+            node: first_broken(target.vital, node) or target.refusal(node, versions.get(node.op.name)) for node in nodes
+        }
+        if not target.is_microcontroller:
+            _follow_users(nodes, reasons)
+        stages = _stages(nodes, reasons)
+        runs = [list(run) for _, run in groupby(sorted(nodes, key=stages.__getitem__), stages.__getitem__)]
+        able = [run for run in runs if not reasons[run[0]]]
+        taken = {"all": able, "largest": sorted(able, key=len, reverse=True)[:1], "first": able[:1]}[target.takes]
+        return _Cut(runs, taken, reasons)
+
+
+def _lost_inputs(runs: Sequence[Sequence[Node]], target: Target) -> dict[Node, Value]:
+    if not target.lost_input:
+        return {}
+    return {node: x for run in map(dict.fromkeys, runs) for node in run if (x := target.lost_input(node, run))}
+
+
 def _partitions(graph: Graph, target: Target, versions: Mapping[str, int]) -> list[Partition]:
-    nodes = graph.schedule()
-    fatal = {node: complaint for node in nodes if (complaint := first_broken(target.vital, node))}
-    reasons = {node: fatal.get(node) or target.refusal(node, versions.get(node.op.name)) for node in nodes}
-    if not target.is_microcontroller:
-        _follow_users(nodes, reasons)
-    stages = _stages(nodes, reasons)
-    runs = [list(run) for _, run in groupby(sorted(nodes, key=stages.__getitem__), stages.__getitem__)]
-    able = [run for run in runs if not reasons[run[0]]]
-    taken = {"all": able, "largest": sorted(able, key=len, reverse=True)[:1], "first": able[:1]}[target.takes]
-    starts = {run[0] for run in taken}
+    runs, taken, reasons = _Cut.of(graph, target, versions)
+    losses = dict.fromkeys(_lost_inputs(taken, target), "it loses its input, which others need")
+    faults = {node: target.fault(node) or losses.get(node) for run in taken for node in run}
     return [
         Partition(
             graph.name,
-            run[0] in starts,
+            run[0] in faults,
             dict(Counter(map(kernel_name, run)).most_common()),
-            [_fallback(node, reason, target, node in fatal) for node in run if (reason := reasons[node])],
-            [
-                _fallback(node, fault, target, True)
-                for node in run
-                if run[0] in starts and (fault := target.fault(node))
-            ],
+            [_fallback(node, reason, target) for node in run if (reason := reasons[node])],
+            [_fallback(node, fault, target)._replace(fatal=True) for node in run if (fault := faults.get(node))],
         )
         for run in runs
     ]
@@ -161,8 +183,8 @@ def _stages(nodes: Sequence[Node], reasons: Mapping[Node, str | None]) -> dict[N
     return stages
 
 
-def _fallback(node: Node, reason: str, target: Target, fatal: bool) -> Fallback:
+def _fallback(node: Node, reason: str, target: Target) -> Fallback:
     layer = node.name.partition(";")[0]  # a fused op lists several
     if isinstance(target.host, Target) and (hopeless := target.host.refusal(node)):
         return Fallback(kernel_name(node), layer, f"{reason}; on {target.host.title}, {hopeless}", fatal=True)
-    return Fallback(kernel_name(node), layer, reason, fatal or target.host is None)
+    return Fallback(kernel_name(node), layer, reason, target.host is None or bool(first_broken(target.vital, node)))

@@ -1,6 +1,6 @@
 """What a target is: a table of the ops that it takes, and the words that such tables are written in."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -29,6 +29,9 @@ class Target:
     newest_versions: Mapping[str, int] = field(default_factory=dict)  # of the ops whose version it checks
     vital: Sequence[Limit] = ()  # one op that breaks these keeps the whole model off the target
     faults: Mapping[str, Sequence[Limit]] = field(default_factory=dict)  # it takes these nodes, but gets them wrong
+    lost_input: Callable[[Node, Container[Node]], Value | None] | None = (
+        None  # that it fails to hand out of a partition
+    )
 
     host: Target | Literal["LiteRT"] | None = "LiteRT"  # what runs the ops that it refuses
     takes: Literal["all", "largest", "first"] = "all"  # of the partitions that it could run

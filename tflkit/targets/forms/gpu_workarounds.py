@@ -10,7 +10,7 @@ from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from tflkit.ops.registry import replaced
 from tflkit.passes.facts import scalar
 from tflkit.targets.forms.detours import COMBINING, with_rank
-from tflkit.targets.gpu import MOST_AXES, TARGET
+from tflkit.targets.gpu import MOST_AXES
 from tflkit.targets.gpu_faults import (
     can_pad,
     can_raise,
@@ -18,7 +18,7 @@ from tflkit.targets.gpu_faults import (
     is_pointwise_multiplier,
 )
 from tflkit.targets.gpu_lanes import has_spoilt_lanes, works_across_lanes
-from tflkit.targets.gpu_merges import LAYERS, POOLS, computed_input, keeps_its_input, keeps_its_padding
+from tflkit.targets.gpu_merges import LAYERS, POOLS, computed_input, keeps_its_padding
 
 
 @rewrites(*COMBINING, ops.BATCH_MATMUL, quantized=True)
@@ -38,12 +38,14 @@ def _copy(x: Value) -> Value:
     return ops.TILE(x, [1] * x.rank)
 
 
-@rewrites(*(ops.BUILTINS[name] for name in ("ADD", "MUL", *LAYERS, *POOLS)), quantized=True)
-def keep_from_merging(node: Node) -> Value | None:
-    x = computed_input(node)
-    if not x or not x.rank or (keeps_its_padding(node) and keeps_its_input(node, TARGET.refusal)):
-        return None
-    return node.rebuilt(*(_copy(x) if each is x else each for each in node.inputs))
+def on_a_copy(node: Node, x: Value | None) -> Value | None:
+    """`node`, kept from merging with what makes its input `x`."""
+    return node.rebuilt(*(_copy(x) if each is x else each for each in node.inputs)) if x and x.rank else None
+
+
+@rewrites(*(ops.BUILTINS[name] for name in (*LAYERS, *POOLS)), quantized=True)
+def keep_the_padding_apart(node: Node) -> Value | None:
+    return None if keeps_its_padding(node) else on_a_copy(node, computed_input(node))
 
 
 @rewrites(ops.BATCH_MATMUL, ops.CONV_2D, ops.FULLY_CONNECTED, ops.TRANSPOSE_CONV, ops.MEAN, ops.SUM)
@@ -133,7 +135,7 @@ def sort_on_the_cpu(node: Node) -> Sequence[Value] | None:
 
 FORMS = (
     copy_repeated_operand,
-    keep_from_merging,
+    keep_the_padding_apart,
     clear_spare_lanes,
     search_along_a_middle_axis,
     pad_by_joining,
