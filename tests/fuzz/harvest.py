@@ -53,7 +53,7 @@ def harvesting(request, monkeypatch):
                 keep(Case.of("tflite", bytes(result)))
             pytest.skip("harvested")
 
-        watched.__annotations__ = function.__annotations__
+        watched.__annotate__ = function.__annotate__
         monkeypatch.setattr(module, name, watched)
 
     def settings(file, read=budget_file._settings):

@@ -60,6 +60,10 @@ GPU_FAULTS = {
     "a layer's result that is kept": (lambda x: (lambda y: [y, y * 3])(convolved(x)), IMAGE),
     "a layer's input that is kept": (lambda x: (lambda y: [y, convolved(y)])(x * floats(4)), IMAGE),
     "logarithm, then a layer": (lambda x: convolved(ops.LOG(ops.ABS(x)) + 1), floats(1, 4, 4, 3)),
+    "logarithm of moved lanes": (
+        lambda x: ops.FULLY_CONNECTED(ops.LOG(ops.TRANSPOSE(ops.EXP(x), [1, 0])), floats(4, 2), None),
+        floats(2, 2),
+    ),
     "quotient, then a sum": (lambda x: ops.SUM(x / np.float32([1, 2, 4]), [1]), floats(2, 3)),
     "largest of negatives": (lambda x: ops.ARG_MAX(x, -1, output_type=INT32), floats(2, 5) - 9),
     "best of five": (lambda x: ops.TOPK_V2.results(x, 5), floats(1, 5) - 2),
@@ -86,6 +90,7 @@ GPU_REFUSALS = {
     "batched gather": (lambda x, i: ops.GATHER(x, i, axis=1, batch_dims=1), X, IDS),
     "gather_nd": (ops.GATHER_ND, X, np.int32([[1, 2], [0, 1]])),
     "squeeze": (lambda x: ops.SQUEEZE(ops.TANH(x), squeeze_dims=(0,)), IMAGE),
+    "early start": (lambda x: ops.STRIDED_SLICE(x, [0, -9, 0, 0], [1, 4, 6, 4], [1, 2, 1, 1]), IMAGE),
     "backward slice": (lambda x: x[1, ::-2], X),
     "mirror": (lambda x: emit.pad(x, [[0, 0], [2, 1], [1, 0], [0, 0]], mode="SYMMETRIC"), IMAGE),
     "broadcast product": (ops.BATCH_MATMUL, floats(2, 1, 3, 4), floats(2, 3, 4, 2)),

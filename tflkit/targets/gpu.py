@@ -67,6 +67,11 @@ def _is_forward_slice(node: Node) -> bool:
     return not masked and all(step > 0 for step in numbers(node.inputs[3]))
 
 
+def _starts_inside(node: Node) -> bool:
+    sizes = map(dims.smallest, node.inputs[0].shape)
+    return all(start >= -size for start, size in zip(numbers(node.inputs[1]), sizes, strict=False))
+
+
 def _broadcasts_no_scalar(node: Node) -> bool:
     computed_ranks = {value.rank for value in node.inputs if not is_stored(value)}
     return not (_is_binary(node) and 0 in computed_ranks and len(computed_ranks) > 1)
@@ -142,6 +147,7 @@ _OPS = {
         _ANYTHING,
         constant("bounds", 1, 2, 3),
         Limit(_is_forward_slice, "it only steps forwards, and keeps the rank"),
+        Limit(_starts_inside, "it takes no start that lies outside the tensor"),
         _IMAGE_LIKE,
     ],
     "TOPK_V2": [types(*_REAL), _COMPUTED, constant("count", 1)],

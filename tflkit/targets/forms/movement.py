@@ -88,7 +88,8 @@ def plain_strided_slice(node: Node) -> Value | None:
         span = slice(None if open_start else start, None if open_stop else stop, step)
         spans[axis] = spans[axis][slice(start, start + 1 or None) if shrinks else span]
     backwards = [axis for axis, span in enumerate(spans) if span.step < 0]
-    if x.rank == _IMAGE_RANK and not backwards and not node.options["shrink_axis_mask"]:
+    is_plain = not backwards and not node.options["shrink_axis_mask"] and min(bounds[0].ints(), default=0) >= 0
+    if x.rank == _IMAGE_RANK and is_plain:
         return None
     forwards = [slice(min(span), max(span) + 1, abs(span.step) if len(span) > 1 else 1) for span in spans]
     added = _IMAGE_RANK - x.rank
