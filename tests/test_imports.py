@@ -1,11 +1,14 @@
 """The layers of docs/architecture.md, and what a conversion may load."""
 
 import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import tflkit
 
 ROOT = Path(__file__).parent.parent
 
@@ -72,3 +75,9 @@ def test_a_conversion_loads_no_heavy_library():
     script = "import sys, tflkit; bytes(tflkit.convert('examples/digits')); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     assert not {"tensorflow", "keras", "ai_edge_litert", "h5py", "rich", "ml_dtypes"} & set(loaded.stdout.split())
+
+
+def test_public_signatures_can_be_read():
+    members = (getattr(tflkit, name) for name in dir(tflkit))
+    described = [each for each in members if inspect.isfunction(each) or hasattr(each, "_fields")]
+    assert len([inspect.signature(each) for each in described]) > 20

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def inspect(
     path: PathLike, *, duplicates: bool = False, compressed: bool = False, target: str | None = None
-) -> Inspection | SourceInspection:
+) -> "Inspection | SourceInspection":  # noqa: UP037 - so that `inspect.signature` works without that import
     """Describe a `.tflite` file, or a model that is yet to be converted.
 
     duplicates: whether to look for weights that are stored twice.

@@ -68,7 +68,8 @@ class Inspection(NamedTuple):
     layers: Sequence[Layer]  # those with weights or arithmetic, the largest first
     metadata: Mapping[str, int]
     steps: Sequence[Step]
-    placement: Placement | None = None  # if a target was named
+    # If a target was named.
+    placement: "Placement | None" = None  # noqa: UP037 - so that `inspect.signature` works without that import
 
     def render(self, format: str = "text") -> str:
         """As "text", "json", "markdown" or "html"."""
