@@ -172,3 +172,12 @@ def test_a_tensor_times_itself_on_the_edge_tpu():
         calibration=[X],
     )
     assert "TILE" not in op_names(model)
+
+
+@pytest.mark.parametrize("name", ["RESHAPE", "CAST", "DEQUANTIZE"])
+def test_an_op_without_inputs_is_a_fallback(tmp_path, name):
+    def function(x):
+        [nothing] = builder.current().add(ops.opaque_op(name, 1, None, writes=False), [], {}, types=[x.type])
+        return ops.FULLY_CONNECTED(nothing, floats(2, 3), None)
+
+    assert name in [fallback.op for fallback in tflkit.assess(saved(tmp_path, function, X), "gpu").fallbacks]

@@ -17,19 +17,19 @@ def computed_input(node: Node) -> Value | None:
     return computed[0] if len(computed) == 1 else None
 
 
-def _is_idle_reshape(node: Node) -> bool:
+def _is_idly_reshaped(y: Value) -> bool:
     """The accelerator gives every tensor four axes, and drops a reshape that leaves those as they are."""
 
     def as_image(x: Value) -> Shape:
         return (*x.shape[:1], *(1,) * (4 - x.rank), *x.shape[1:])
 
-    return node.op.name == "RESHAPE" and as_image(node.inputs[0]) == as_image(node.output)
+    return any(y.producer.op.name == "RESHAPE" and as_image(x) == as_image(y) for x in y.inputs[:1])
 
 
 def aliases(x: Value) -> list[Value]:
     """`x`, and what idle reshapes made it of. The last one comes from a real op, if any."""
     found = [x]
-    while found[-1].node and _is_idle_reshape(found[-1].producer):
+    while _is_idly_reshaped(found[-1]):
         found.append(found[-1].inputs[0])
     return found
 

@@ -64,7 +64,7 @@ class Target:
 def first_broken(limits: Sequence[Limit], node: Node) -> str | None:
     try:
         return next((limit.complaint for limit in limits if not limit.holds(node)), None)
-    except ArithmeticError, LookupError, ValueError:
+    except ArithmeticError, LookupError, TypeError, ValueError:
         return "the op lacks inputs or axes that it needs"
 
 
@@ -94,7 +94,7 @@ def is_stored(value: Value) -> bool:
 
 def is_constant(value: Value) -> bool:
     """Whether it is stored, perhaps in a form that a delegate unpacks while loading."""
-    while value.op and value.op.name in _UNPACKERS:
+    while value.op and value.op.name in _UNPACKERS and value.inputs:
         value = value.inputs[0]
     return is_stored(value)
 
