@@ -281,3 +281,8 @@ def test_gather_at_squeezed_positions(threshold):
         return tf.reshape(tf.gather(boxes, tf.squeeze(tf.where(scores > threshold))) * 2, [-1, 4])
 
     check(function, floats(3, 4), np.float32([1, 0, 3]), unknown=(0,))
+
+
+@pytest.mark.parametrize("count", [256, 257, 600])
+def test_a_concatenation_of_very_many_parts(count):
+    check(lambda x: tf.concat([x + step for step in range(count)], 1), floats(2, 3), unknown=(0,))

@@ -1,6 +1,7 @@
 """Making, joining and rearranging tensors. A shape is a sequence of sizes, or a tensor that holds them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ __all__ = [
     "unstack",
     "zeros",
 ]
+
+_MOST_JOINED = 256  # each edit to an input of a node takes time for all of its inputs
 
 
 def int32(parameter: Operand) -> Value:
@@ -137,6 +140,8 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     axis = parts[0].axis(axis)
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    if len(parts) > _MOST_JOINED:
+        return concat([concat(group, axis) for group in batched(parts, _MOST_JOINED, strict=False)], axis)
     return parts[0] if len(parts) == 1 else ops.CONCATENATION(*parts, axis=axis)
 
 
