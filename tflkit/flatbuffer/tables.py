@@ -107,7 +107,7 @@ class Tables:
         shape = _default_shape(value)
         if any(size >= 1 << 31 for size in shape):
             raise ConversionError(f"{value.name!r} is {value.type}, but a .tflite file has 32-bit sizes.")
-        fields = {"Shape": self._ints(shape)} if shape else {"Shape": self._ints(()), "HasRank": True}
+        fields = {"Shape": self._ints(shape), "HasRank": not shape}
         if name:
             fields["Name"] = self._string(name)
         if not value.is_static:

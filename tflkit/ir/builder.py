@@ -115,7 +115,7 @@ class Builder:
         # A layer that absorbs its neighbours is still known by its own name.
         name = like.name if like and op.weight_axis is not None else self.source_name
         node = self._add_node(op, [self.tensor(value) for value in inputs], options, types, name)
-        for value, array in zip(node.outputs, known, strict=True) if known else ():
+        for value, array in zip(node.outputs, known or (), strict=False):
             value.known = array
         return node.outputs
 

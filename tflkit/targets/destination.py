@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tflkit import ops, passes
 from tflkit.errors import ConversionError, UsageError
 from tflkit.flatbuffer.versions import BASELINE, release_key, release_needed
-from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite, rewrites
+from tflkit.ir import Dim, Graph, Module, Node, Rule, builder, rewrite
 from tflkit.ir.dtypes import INT8, INT16
 from tflkit.ir.rewrite import Replacement
 from tflkit.legalize.request import Request
@@ -21,7 +21,7 @@ from tflkit.readers.records import DeclaredShape
 from tflkit.targets import half_precision, target_named
 from tflkit.targets.arena import plan_memory
 from tflkit.targets.forms import forms_for
-from tflkit.targets.forms.gpu_workarounds import on_a_copy
+from tflkit.targets.forms.gpu_workarounds import keeping_inputs
 from tflkit.targets.forms.integers import compute_in_float
 from tflkit.targets.ordering import order_for_memory
 from tflkit.targets.placement import Placement, lost_inputs, place
@@ -148,10 +148,7 @@ class Destination:
         if self.target.half_precision and rewrite(graph, half_precision.RULES, merge_and_fold=False):
             rewrite(graph, rules)
         if losses := lost_inputs(graph, self.target):
-            keep = rewrites(*{node.op for node in losses}, quantized=True)(
-                lambda node: on_a_copy(node, losses.get(node))
-            )
-            rewrite(graph, [keep], merge_and_fold=False)
+            rewrite(graph, [keeping_inputs(losses)], merge_and_fold=False)
 
     def _is_too_new(self, node: Node) -> bool:
         return self.release is not None and release_key(release_needed(node)) > release_key(self.release)

@@ -23,7 +23,7 @@ def _is_idly_reshaped(y: Value) -> bool:
     def as_image(x: Value) -> Shape:
         return (*x.shape[:1], *(1,) * (4 - x.rank), *x.shape[1:])
 
-    return any(y.producer.op.name == "RESHAPE" and as_image(x) == as_image(y) for x in y.inputs[:1])
+    return bool(y.inputs) and y.producer.op.name == "RESHAPE" and as_image(y.inputs[0]) == as_image(y)
 
 
 def aliases(x: Value) -> list[Value]:

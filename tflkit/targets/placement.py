@@ -151,10 +151,11 @@ def _partitions(graph: Graph, target: Target, versions: Mapping[str, int]) -> li
     runs, taken, reasons = _Cut.of(graph, target, versions)
     losses = dict.fromkeys(_lost_inputs(taken, target), "it loses its input, which others need")
     faults = {node: target.fault(node) or losses.get(node) for run in taken for node in run}
+    starts = {run[0] for run in taken}
     return [
         Partition(
             graph.name,
-            run[0] in faults,
+            run[0] in starts,
             dict(Counter(map(kernel_name, run)).most_common()),
             [_fallback(node, reason, target) for node in run if (reason := reasons[node])],
             [_fallback(node, fault, target)._replace(fatal=True) for node in run if (fault := faults.get(node))],

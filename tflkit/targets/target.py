@@ -29,9 +29,8 @@ class Target:
     newest_versions: Mapping[str, int] = field(default_factory=dict)  # of the ops whose version it checks
     vital: Sequence[Limit] = ()  # one op that breaks these keeps the whole model off the target
     faults: Mapping[str, Sequence[Limit]] = field(default_factory=dict)  # it takes these nodes, but gets them wrong
-    lost_input: Callable[[Node, Container[Node]], Value | None] | None = (
-        None  # that it fails to hand out of a partition
-    )
+    # Of a node in a partition: the input that the target would fail to hand out to users outside.
+    lost_input: Callable[[Node, Container[Node]], Value | None] | None = None
 
     host: Target | Literal["LiteRT"] | None = "LiteRT"  # what runs the ops that it refuses
     takes: Literal["all", "largest", "first"] = "all"  # of the partitions that it could run

@@ -38,13 +38,8 @@ class ComplexList(Abstract):
 def by_parts(*operands: Lowered, site: Site) -> list[Lowered]:
     reals = [x.real if isinstance(x, Complex | ComplexList) else x for x in operands]
     imaginaries = [x.imag if isinstance(x, Complex | ComplexList) else x for x in operands]
-    return list(
-        map(
-            _joined,
-            *(site.lower(site.record.op, side, site.record.attrs) for side in (reals, imaginaries)),
-            strict=True,
-        )
-    )
+    sides = (site.lower(site.record.op, side, site.record.attrs) for side in (reals, imaginaries))
+    return list(map(_joined, *sides, strict=True))
 
 
 def _joined(real: Lowered, imag: Lowered) -> Lowered:

@@ -7,10 +7,7 @@ from tflkit.ir import Const, Node, Value, dims, rewrites
 from tflkit.ir.dtypes import INT32
 from tflkit.passes.delegable import computed_weights_as_product
 from tflkit.targets.gpu import MOST_AXES, is_widened_half
-from tflkit.targets.gpu_faults import (
-    has_leading_integers,
-    leading_paddings,
-)
+from tflkit.targets.gpu_faults import has_leading_integers, leading_paddings
 from tflkit.targets.target import is_constant, is_padded, strides
 
 COMBINING = [op for op in ops.BUILTINS.values() if op.elementwise and op.data != slice(1)]

@@ -1,11 +1,11 @@
 """Ways around faults of the GPU accelerator. They would only add work on any other target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tflkit import emit, ops
-from tflkit.ir import Const, Node, Value, rewrites
+from tflkit.ir import Const, Node, Rule, Value, rewrites
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from tflkit.ops.registry import replaced
 from tflkit.passes.facts import scalar
@@ -38,14 +38,24 @@ def _copy(x: Value) -> Value:
     return ops.TILE(x, [1] * x.rank)
 
 
-def on_a_copy(node: Node, x: Value | None) -> Value | None:
+def _on_a_copy(node: Node, x: Value | None) -> Value | None:
     """`node`, kept from merging with what makes its input `x`."""
     return node.rebuilt(*(_copy(x) if each is x else each for each in node.inputs)) if x and x.rank else None
 
 
+def keeping_inputs(losses: Mapping[Node, Value]) -> Rule:
+    """The rule that makes each of these nodes read a copy of the input that it would lose."""
+
+    @rewrites(*{node.op for node in losses}, quantized=True)
+    def keep_input(node: Node) -> Value | None:
+        return _on_a_copy(node, losses.get(node))
+
+    return keep_input
+
+
 @rewrites(*(ops.BUILTINS[name] for name in (*LAYERS, *POOLS)), quantized=True)
 def keep_the_padding_apart(node: Node) -> Value | None:
-    return None if keeps_its_padding(node) else on_a_copy(node, computed_input(node))
+    return None if keeps_its_padding(node) else _on_a_copy(node, computed_input(node))
 
 
 @rewrites(ops.BATCH_MATMUL, ops.CONV_2D, ops.FULLY_CONNECTED, ops.TRANSPOSE_CONV, ops.MEAN, ops.SUM)
