@@ -113,6 +113,7 @@ MICRO = {
     "gelu": (lambda x: [ops.GELU(x * 3), ops.GELU(x * 3, approximate=True)], X),
     "clamps": (lambda x: [ops.RELU_0_TO_1(x), ops.RELU_N1_TO_1(x), ops.SIGN(x)], X),
     "powers": (lambda x: [ops.POW(x, 3.0), ops.POW(ops.ABS(x), 0.3), ops.POW(2.0, x), ops.POW(x + 9, -2.0)], X),
+    "copy for the GPU": (lambda x: ops.TANH(ops.TILE(x, [1, 1, 1])), X),
     "tile": (lambda x: ops.TILE(x, [1, 23, 2]), X),
     "one hot": (lambda i: [ops.ONE_HOT(i, 4, 1.0, 0.0, axis=1), ops.ONE_HOT(i, 3, 5.0, -1.0, axis=-1)], IDS),
     "any": (lambda x: ops.REDUCE_ANY(x > 1, [1]), X),
@@ -282,6 +283,16 @@ def test_a_large_number_that_is_no_mask_stays(function):
     model = fitted(function, X, target="gpu")
     assert not model.notes
     assert_close(run(model, X), answers(function, X))
+
+
+def test_a_mask_that_is_scaled_down_again_and_again_stays():
+    def function(scores, mask):
+        logits = scores + (1 - emit.cast(mask, FLOAT32)) * -1e9
+        for _ in range(3):
+            logits = logits * (1 / 64) + scores
+        return emit.softmax(logits)
+
+    assert_close(run(fitted(function, X, MASK, target="gpu"), X, MASK), answers(function, X, MASK))
 
 
 @needs_gpu

@@ -13,7 +13,7 @@ _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _MASKED = 2.0**14  # three such masks still add up to a finite number
 _MASKING = (ops.ADD, ops.SUB, ops.MUL, ops.SELECT_V2)
 _FURTHEST_SOFTMAX = 64
-_SMALLEST_FACTOR = 1 / 64
+_SMALLEST_SCALE = 1 / 64  # a mask is then still 256 below the logits
 
 
 @rewrites(*_MASKING)
@@ -46,23 +46,26 @@ def _is_indicator(x: Value) -> bool:
 
 
 def _ends_in_softmax(mask: Value) -> bool:
-    """Whether all that happens to `mask` is that it joins logits."""
-    reached = [mask]
-    for value in reached:
+    """Whether all that happens to `mask` is that it joins logits, and is scaled so that it stays far below them."""
+    reached = [(mask, 1.0)]
+    for value, scale in reached:
         for user in value.users:
-            if user.op in (ops.ADD, ops.SUB, ops.SELECT_V2, ops.REDUCE_MAX) or user.op.moves_data or _rescales(user):
-                reached.extend(output for output in user.outputs if output not in reached)
-            elif user.op is not ops.SOFTMAX:
+            if user.op is ops.SOFTMAX:
+                continue
+            scaled = scale * _factor(user)
+            if not scaled >= _SMALLEST_SCALE:
                 return False
+            reached.extend((output, scaled) for output in user.outputs if (output, scaled) not in reached)
         if len(reached) > 16 * _FURTHEST_SOFTMAX:
             return False
     return True
 
 
-def _rescales(node: Node) -> bool:
-    """Whether it is a product with a number that leaves a mask far below the logits."""
-    factors = map(scalar, node.inputs) if node.op is ops.MUL else ()
-    return any(factor is not None and factor >= _SMALLEST_FACTOR for factor in factors)
+def _factor(node: Node) -> float:
+    """By which it multiplies a mask among its inputs; 0 if it may do anything else to it."""
+    if node.op in (ops.ADD, ops.SUB, ops.SELECT_V2, ops.REDUCE_MAX) or node.op.moves_data:
+        return 1.0
+    return next(filter(None, map(scalar, node.inputs)), 0.0) if node.op is ops.MUL else 0.0
 
 
 @rewrites(ops.MUL)

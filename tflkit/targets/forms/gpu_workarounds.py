@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tflkit import emit, ops
+from tflkit.errors import ConversionError
 from tflkit.ir import Const, Node, Rule, Value, rewrites
 from tflkit.ir.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from tflkit.ops.registry import replaced
 from tflkit.passes.facts import scalar
 from tflkit.targets.forms.detours import COMBINING, with_rank
-from tflkit.targets.gpu import MOST_AXES
+from tflkit.targets.gpu import MOST_AXES, TARGET
 from tflkit.targets.gpu_faults import (
     can_pad,
     can_raise,
@@ -35,7 +36,10 @@ def _another(x: Value) -> Value:
 
 def _copy(x: Value) -> Value:
     """The accelerator merges this with nothing, and fills its spare lanes from the real ones."""
-    return ops.TILE(x, [1] * x.rank)
+    copy = ops.TILE(x, [1] * x.rank)
+    if copy.node and (reason := TARGET.refusal(copy.node)):  # another form would take it out again, without end
+        raise ConversionError(reason)
+    return copy
 
 
 def _on_a_copy(node: Node, x: Value | None) -> Value | None:

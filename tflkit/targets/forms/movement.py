@@ -39,8 +39,6 @@ def tile_as_concatenation(node: Node) -> Value | None:
     x, multiples = node.inputs
     if not isinstance(multiples, Const) or not all(0 < times <= _MOST_COPIES for times in multiples.ints()):
         return None
-    if node.output.shape == x.shape:  # a copy that the GPU needs
-        return None
     for axis, times in enumerate(multiples.ints()):
         x = emit.concat([x] * times, axis)
     return x
